@@ -1,0 +1,43 @@
+//! A serde format over an entry's flat fields.
+
+mod de;
+mod fault;
+mod reading;
+mod search;
+mod ser;
+mod value;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub(super) use self::fault::shorten;
+use super::{Codec, CodecError, Encode, Message};
+use crate::entry::Entry;
+
+/// The default codec: each field of the entry is one field of a struct or map.
+///
+/// The target type decides how a value is read, so `007` stays `"007"` in a `String` and is 7 in a `u32`. Nested
+/// values are JSON text.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Fields;
+
+#[diagnostic::do_not_recommend]
+impl<T: DeserializeOwned> Codec<T> for Fields {
+    #[inline]
+    fn decode(&self, entry: &Entry) -> Result<T, CodecError> {
+        search::decode(entry)
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl Codec<Entry> for Fields {
+    fn decode(&self, entry: &Entry) -> Result<Entry, CodecError> {
+        Ok(entry.clone())
+    }
+}
+
+impl<T: Serialize + ?Sized> Encode<T> for Fields {
+    fn encode(&self, value: &T) -> Result<Message, CodecError> {
+        ser::encode(value)
+    }
+}

@@ -1,0 +1,228 @@
+//! Finds the reading of each field that the payload's type takes.
+//!
+//! Most entries decode in one pass. Where serde gives no type, a value is offered as text; when that is refused, the
+//! fault leads to the field, and the next pass offers it as the type that was expected.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+
+use serde::de::DeserializeOwned;
+
+use super::de::{self, Pass};
+use super::fault::{self, Fault, Place};
+use super::reading::Reading;
+use crate::codec::CodecError;
+use crate::entry::Entry;
+use crate::text;
+
+/// Bounds the work that one entry can cause.
+const MAX_PASSES: usize = 2000;
+const MAX_REMEMBERED: usize = 1024;
+
+/// A payload type, the variant of it, and the first field that needed a type.
+type Shape = (&'static str, String, Vec<u8>);
+type TypedFields = HashMap<Vec<u8>, Reading>;
+
+thread_local! {
+    /// Saves a pass for each typed field of the next entry with that shape.
+    static REMEMBERED: RefCell<HashMap<Shape, TypedFields>> = RefCell::default();
+}
+
+struct Outcome<T> {
+    result: Result<T, Fault>,
+    /// Also those that serde swallowed.
+    raised: Vec<Fault>,
+}
+
+#[inline]
+fn pass<'de, T: DeserializeOwned>(entry: &'de Entry, readings: &[Reading], tag: &Cell<&'de str>) -> Outcome<T> {
+    fault::take_raised();
+    let result = T::deserialize(Pass::new(entry.fields(), readings, tag));
+    Outcome { result, raised: fault::take_raised() }
+}
+
+#[inline]
+pub(super) fn decode<T: DeserializeOwned>(entry: &Entry) -> Result<T, CodecError> {
+    let tag = Cell::new("");
+    match pass(entry, &[], &tag) {
+        Outcome { result: Ok(payload), raised } if raised.is_empty() => Ok(payload),
+        first => Search::new(entry, tag).run(first),
+    }
+}
+
+struct Search<'de> {
+    entry: &'de Entry,
+    fields: Vec<(&'de [u8], &'de [u8])>,
+    tag: Cell<&'de str>,
+    readings: Vec<Reading>,
+    /// Faults that the type gets over by itself, as an untagged enum does.
+    harmless: Vec<Fault>,
+    /// The first fault of each field says most about it.
+    first_faults: HashMap<usize, Fault>,
+    passes: usize,
+}
+
+impl<'de> Search<'de> {
+    #[cold]
+    fn new(entry: &'de Entry, tag: Cell<&'de str>) -> Self {
+        let fields: Vec<_> = entry.fields().collect();
+        let readings = vec![Reading::Text; fields.len()];
+        Self { entry, fields, tag, readings, harmless: Vec::new(), first_faults: HashMap::new(), passes: 1 }
+    }
+
+    fn pass<T: DeserializeOwned>(&mut self, readings: &[Reading]) -> Outcome<T> {
+        self.passes += 1;
+        pass(self.entry, readings, &self.tag)
+    }
+
+    fn run<T: DeserializeOwned>(mut self, mut outcome: Outcome<T>) -> Result<T, CodecError> {
+        let shape = self.shape::<T>(&outcome);
+        if let Some(recalled) = shape.as_ref().and_then(|shape| self.recall(shape)) {
+            match self.pass(&recalled) {
+                Outcome { result: Ok(payload), raised } if raised.is_empty() => return Ok(payload),
+                _ => {}
+            }
+        }
+        while self.passes < MAX_PASSES {
+            let Some(fault) = self.first_fault(&outcome).cloned() else {
+                if let Some(shape) = shape.filter(|_| self.harmless.is_empty()) {
+                    self.remember(shape);
+                }
+                return outcome.result.map_err(|fault| self.explain(&fault, None));
+            };
+            let position = self.position(&fault).or_else(|| self.probe::<T>(&fault));
+            if position.is_some_and(|position| self.read_otherwise(position, &fault)) {
+                outcome = self.pass(&self.readings.clone());
+            } else if self.is_harmless(&outcome, &fault, position) {
+                self.harmless.push(fault);
+            } else {
+                return Err(self.explain(&fault, position));
+            }
+        }
+        Err(CodecError::new(format!(
+            "the fields' types were not found within the limit of {MAX_PASSES} passes; \
+             take a map without `#[serde(flatten)]`, or set `codec = Json::field(..)`"
+        )))
+    }
+
+    fn first_fault<'a, T>(&self, outcome: &'a Outcome<T>) -> Option<&'a Fault> {
+        let raised = outcome.raised.iter().find(|fault| !self.harmless.contains(fault));
+        match (&outcome.result, raised) {
+            // The returned fault is the raised one, with its field filled in.
+            (Err(returned), Some(raised)) if returned.problem == raised.problem && raised.place == Place::Unknown => {
+                Some(returned)
+            }
+            (result, raised) => raised.or(result.as_ref().err()),
+        }
+    }
+
+    fn position(&self, fault: &Fault) -> Option<usize> {
+        match fault.place {
+            Place::Field(position) => Some(position).filter(|position| *position < self.fields.len()),
+            Place::Text(at) => self.fields.iter().position(|field| de::addressable(*field).as_ptr().addr() == at),
+            _ => None,
+        }
+    }
+
+    /// Traces a fault that names no field. With a probe in every field, the type trips over them in the order in which
+    /// it reads them. They are restored one by one, and the field that brings the fault back has caused it.
+    fn probe<T: DeserializeOwned>(&mut self, fault: &Fault) -> Option<usize> {
+        if !matches!(fault.place, Place::Unknown | Place::Text(_)) {
+            return None;
+        }
+        let mut readings = vec![Reading::Probe; self.fields.len()];
+        let mut restored = None;
+        while self.passes < MAX_PASSES {
+            let outcome = self.pass::<T>(&readings);
+            let found = self.first_fault(&outcome)?;
+            if found == fault {
+                return restored;
+            }
+            let position = self.position(found).filter(|&position| readings[position] == Reading::Probe)?;
+            readings[position] = self.readings[position];
+            restored = Some(position);
+        }
+        None
+    }
+
+    fn read_otherwise(&mut self, position: usize, fault: &Fault) -> bool {
+        self.first_faults.entry(position).or_insert_with(|| fault.clone());
+        let next = self.readings[position].next(self.fields[position].1, fault.expected.as_deref());
+        next.inspect(|next| self.readings[position] = *next).is_some()
+    }
+
+    /// An untagged enum swallows faults while it tries its variants, and that is its purpose. A flattened `Option`
+    /// swallows them too, and would drop the value in silence. Only the second lets garbage in that field pass.
+    fn is_harmless<T: DeserializeOwned>(&mut self, outcome: &Outcome<T>, fault: &Fault, at: Option<usize>) -> bool {
+        match (&outcome.result, at) {
+            (Err(returned), _) => returned.problem != fault.problem,
+            (Ok(_), None) => !matches!(fault.place, Place::Repeated(_)),
+            (Ok(_), Some(position)) => {
+                let mut readings = self.readings.clone();
+                readings[position] = Reading::Garbage;
+                let garbage = self.pass::<T>(&readings);
+                garbage.result.is_err() || garbage.raised == outcome.raised
+            }
+        }
+    }
+
+    fn shape<T>(&self, outcome: &Outcome<T>) -> Option<Shape> {
+        let position = self.position(outcome.raised.first()?)?;
+        Some((std::any::type_name::<T>(), self.tag.get().to_owned(), self.fields[position].0.to_vec()))
+    }
+
+    fn recall(&self, shape: &Shape) -> Option<Vec<Reading>> {
+        REMEMBERED.with_borrow(|remembered| {
+            let typed = remembered.get(shape)?;
+            let reading = |(name, value): &(&[u8], &[u8])| typed.get(*name).copied().filter(|it| it.fits(value));
+            Some(self.fields.iter().map(|field| reading(field).unwrap_or(Reading::Text)).collect())
+        })
+    }
+
+    fn remember(&self, shape: Shape) {
+        let typed = self.fields.iter().zip(&self.readings).filter(|((_, value), reading)| reading.fits(value));
+        REMEMBERED.with_borrow_mut(|remembered| {
+            if remembered.values().map(|typed| typed.len() + 1).sum::<usize>() > MAX_REMEMBERED {
+                remembered.clear();
+            }
+            remembered.entry(shape).or_default().extend(typed.map(|((name, _), reading)| (name.to_vec(), *reading)));
+        });
+    }
+
+    fn explain(&self, fault: &Fault, position: Option<usize>) -> CodecError {
+        if let Some(position) = position {
+            let (name, value) = self.fields[position];
+            let problem = &self.first_faults.get(&position).unwrap_or(fault).problem;
+            let name = text::cut(String::from_utf8_lossy(name).into_owned(), 64);
+            return CodecError::in_field(name, format!("holds {}: {problem}{}", text::excerpt(value), way_out(problem)));
+        }
+        match fault.place {
+            Place::Missing(name) => self.explain_missing(name),
+            Place::Repeated(name) => CodecError::in_field(name, "is repeated"),
+            _ => CodecError::new(format!("{}{}", fault.problem, way_out(&fault.problem))),
+        }
+    }
+
+    fn explain_missing(&self, name: &str) -> CodecError {
+        let mut error = CodecError::missing(name, self.entry);
+        let holds_it = |value| {
+            let object = serde_json::from_slice::<HashMap<String, serde::de::IgnoredAny>>(value);
+            object.is_ok_and(|object| object.contains_key(name))
+        };
+        if let Some((json, _)) = self.fields.iter().find(|(_, value)| holds_it(value)) {
+            error.problem += &format!("; to decode the JSON in it, set `codec = Json::field({})`", text::excerpt(json));
+        }
+        error
+    }
+}
+
+/// For what serde cannot express over flat fields.
+fn way_out(problem: &str) -> &'static str {
+    if problem.ends_with("128 is not supported") {
+        " inside a tagged enum or a flattened struct; use a 64-bit number or a `String` there"
+    } else if problem.contains("untagged enum") {
+        "; give the enum a `#[serde(tag = \"..\")]`, or set `codec = Json::field(..)`"
+    } else {
+        ""
+    }
+}

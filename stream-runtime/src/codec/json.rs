@@ -1,0 +1,57 @@
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Codec, CodecError, Encode, Message};
+use crate::entry::Entry;
+use crate::text;
+
+/// The codec for a payload that is one JSON document in one field.
+#[derive(Clone, Debug)]
+pub struct Json {
+    field: String,
+}
+
+impl Json {
+    /// Reads and writes the field with this name. Other fields are ignored.
+    pub fn field(name: impl Into<String>) -> Self {
+        Self { field: name.into() }
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: DeserializeOwned> Codec<T> for Json {
+    fn decode(&self, entry: &Entry) -> Result<T, CodecError> {
+        let mut values = entry.fields().filter(|(name, _)| *name == self.field.as_bytes());
+        let (_, value) = values.next().ok_or_else(|| CodecError::missing(&self.field, entry))?;
+        if values.next().is_some() {
+            return Err(CodecError::in_field(&self.field, "is repeated"));
+        }
+        serde_json::from_slice(without_bom(value)).map_err(|error| {
+            CodecError::in_field(&self.field, format!("holds {}: {}", text::excerpt(value), explain(&error)))
+        })
+    }
+}
+
+impl<T: Serialize + ?Sized> Encode<T> for Json {
+    fn encode(&self, value: &T) -> Result<Message, CodecError> {
+        let json = serde_json::to_vec(value)
+            .map_err(|error| CodecError::in_field(&self.field, format!("cannot be written as JSON: {error}")))?;
+        Ok(Message::new().field(&self.field, json))
+    }
+}
+
+/// .NET and PowerShell put a byte order mark before their JSON.
+pub(super) fn without_bom(json: &[u8]) -> &[u8] {
+    json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json)
+}
+
+pub(super) fn explain(error: &serde_json::Error) -> String {
+    let message = error.to_string();
+    if message.starts_with("recursion limit exceeded") {
+        "its JSON is nested deeper than the limit of 127 levels".to_owned()
+    } else if error.is_data() {
+        super::fields::shorten(message)
+    } else {
+        format!("expected JSON text ({message})")
+    }
+}

@@ -1,0 +1,68 @@
+use std::fmt;
+
+use crate::entry::packed::{self, Pairs};
+use crate::entry::{self, Entry, EntryId};
+
+/// The fields of an entry that has yet to be published.
+///
+/// A codec makes one from a value, as in `Json::field("payload").encode(&order)`, and
+/// [`Publisher::send`](crate::Publisher::send) adds it to a stream.
+#[derive(Clone, Default)]
+pub struct Message {
+    packed: Vec<u8>,
+    event_id: Option<String>,
+}
+
+impl Message {
+    /// A message with no fields yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    pub(super) fn with_capacity(bytes: usize) -> Self {
+        Self { packed: Vec::with_capacity(bytes), event_id: None }
+    }
+
+    /// Adds a field.
+    #[must_use]
+    pub fn field(mut self, name: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Self {
+        self.push(name.as_ref(), value.as_ref());
+        self
+    }
+
+    /// Gives the event an id, which becomes its default idempotency key. Use the same one when you send it again.
+    #[must_use]
+    pub fn event_id(self, id: impl Into<String>) -> Self {
+        Self { event_id: Some(id.into()), ..self }
+    }
+
+    /// The entry that a handler would get, for a unit test.
+    pub fn to_entry(&self, id: EntryId) -> Entry {
+        Entry::new(id, self.stored_fields())
+    }
+
+    pub(super) fn push(&mut self, name: &[u8], value: &[u8]) {
+        packed::push(&mut self.packed, name);
+        packed::push(&mut self.packed, value);
+    }
+
+    /// What `XADD` gets.
+    pub(crate) fn stored_fields(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        let ours = match &self.event_id {
+            Some(id) => Some((entry::EVENT_ID.as_bytes(), id.as_bytes())),
+            None => self.packed.is_empty().then_some((entry::EMPTY.as_bytes(), &[][..])),
+        };
+        Pairs { rest: &self.packed }.chain(ours)
+    }
+
+    /// The bytes of its names and values.
+    pub(crate) fn size(&self) -> usize {
+        self.stored_fields().map(|(name, value)| name.len() + value.len()).sum()
+    }
+}
+
+impl fmt::Debug for Message {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Message").field("bytes", &self.size()).field("event_id", &self.event_id).finish()
+    }
+}

@@ -1,0 +1,99 @@
+//! From an entry's fields to a typed payload, and back.
+
+mod fields;
+mod json;
+mod message;
+
+use std::fmt;
+
+pub use self::fields::Fields;
+pub use self::json::Json;
+pub use self::message::Message;
+use crate::entry::Entry;
+
+/// Turns an entry into a handler's payload. It need not use serde.
+///
+/// An entry that a codec refuses, or panics on, is dead-lettered at once.
+///
+/// ```
+/// use stream_runtime::{Codec, CodecError, Entry};
+///
+/// struct Csv;
+///
+/// impl Codec<Vec<String>> for Csv {
+///     fn decode(&self, entry: &Entry) -> Result<Vec<String>, CodecError> {
+///         let line = entry.get("line").ok_or_else(|| CodecError::in_field("line", "is missing"))?;
+///         Ok(String::from_utf8_lossy(line).split(',').map(str::to_owned).collect())
+///     }
+/// }
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot decode the payload `{T}`",
+    label = "the first argument is the payload",
+    note = "add `#[derive(serde::Deserialize)]` to `{T}`, take the raw `Entry`, or set `codec` to a `Codec<{T}>`"
+)]
+pub trait Codec<T>: Send + Sync + 'static {
+    /// Decodes one entry.
+    fn decode(&self, entry: &Entry) -> Result<T, CodecError>;
+}
+
+/// Turns a value into the fields of a new entry: the writing half of a [`Codec`].
+pub trait Encode<T: ?Sized> {
+    /// Encodes one value.
+    fn encode(&self, value: &T) -> Result<Message, CodecError>;
+}
+
+/// An entry could not be decoded, or a value could not be encoded.
+///
+/// The text may quote the payload. It goes into the dead letter, and the log gets only the field's name.
+#[derive(Clone, Debug)]
+pub struct CodecError {
+    field: Option<String>,
+    problem: String,
+}
+
+impl CodecError {
+    /// A problem with the entry as a whole.
+    pub fn new(problem: impl fmt::Display) -> Self {
+        Self { field: None, problem: problem.to_string() }
+    }
+
+    /// A problem with one field.
+    pub fn in_field(field: impl Into<String>, problem: impl fmt::Display) -> Self {
+        Self { field: Some(field.into()), problem: problem.to_string() }
+    }
+
+    /// The field at fault, if one is.
+    pub fn field(&self) -> Option<&str> {
+        self.field.as_deref()
+    }
+
+    /// What may be logged.
+    pub(crate) fn without_values(&self) -> String {
+        match &self.field {
+            Some(field) => format!("field `{}` cannot be decoded; the dead letter says why", field.escape_debug()),
+            None => "the entry cannot be decoded; the dead letter says why".to_owned(),
+        }
+    }
+
+    fn missing(field: &str, entry: &Entry) -> Self {
+        let name = |(name, _)| format!("`{}`", crate::text::cut(String::from_utf8_lossy(name).into_owned(), 64));
+        let mut present: Vec<_> = entry.fields().take(20).map(name).collect();
+        if entry.fields().nth(20).is_some() {
+            present.push("and more".to_owned());
+        }
+        let present = if present.is_empty() { "no fields".to_owned() } else { present.join(", ") };
+        Self::in_field(field, format!("is missing; the entry has {present}"))
+    }
+}
+
+impl fmt::Display for CodecError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.field {
+            Some(field) => write!(f, "field `{field}` {}", self.problem),
+            None => f.write_str(&self.problem),
+        }
+    }
+}
+
+impl std::error::Error for CodecError {}

@@ -1,0 +1,68 @@
+use std::fmt;
+
+use crate::codec::CodecError;
+
+/// What can go wrong in building or starting a runtime, in publishing, or in operating.
+///
+/// No message holds a password. `Debug` prints the message too, since that is what `main` shows.
+#[derive(thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages show what each field holds")]
+pub enum Error {
+    /// The URL or another connection setting cannot be used.
+    #[error("cannot use these connection settings: {problem}")]
+    #[non_exhaustive]
+    InvalidConnection { problem: String },
+
+    /// Redis was out of reach, or refused a command.
+    #[error("Redis at {address}: {cause}")]
+    #[non_exhaustive]
+    Redis { address: String, cause: String },
+
+    /// The runtime has nothing to run.
+    #[error(
+        "no handler was found; call `.discover()` or `.register(handler)`, and name a crate that only holds handlers \
+         with `use that_crate as _;` so that it is linked"
+    )]
+    NoHandlers,
+
+    /// A function given to the builder has no handler attribute.
+    #[error("`{function}` is not a handler; put `#[stream_handler(stream = \"..\", group = \"..\")]` on it")]
+    #[non_exhaustive]
+    NotAHandler { function: &'static str },
+
+    /// A handler takes a `State` that the builder was not given.
+    #[error("handler `{handler}` needs `State<{state}>`; provide a value of that type with `.state(..)`")]
+    #[non_exhaustive]
+    MissingState { handler: &'static str, state: &'static str },
+
+    /// Two handlers would split one group's entries between them.
+    #[error("handlers `{first}` and `{second}` both consume stream `{stream}` as `{group}`; give each its own name")]
+    #[non_exhaustive]
+    DuplicateHandler { first: &'static str, second: &'static str, stream: String, group: String },
+
+    /// A handler's options cannot work.
+    #[error("handler `{handler}`: {problem}")]
+    #[non_exhaustive]
+    InvalidOption { handler: &'static str, problem: String },
+
+    /// A value could not be turned into an entry.
+    #[error("cannot publish this value: {0}")]
+    Encode(#[from] CodecError),
+
+    /// An entry is over the publisher's limit. Nothing was sent.
+    #[error("an entry of {size} bytes is over the limit of {limit}; send less, or raise `Publisher::max_entry_bytes`")]
+    #[non_exhaustive]
+    TooLarge { size: usize, limit: usize },
+
+    /// The operating system refused a thread or a signal handler.
+    #[error("cannot {action}: {source}")]
+    #[non_exhaustive]
+    System { action: &'static str, source: std::io::Error },
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

@@ -1,0 +1,182 @@
+//! The error of a run, and what the handler wants done about it.
+
+use std::any::Any;
+use std::error::Error as StdError;
+use std::fmt;
+use std::time::Duration;
+
+type BoxError = Box<dyn StdError + Send + Sync>;
+
+/// Why a handler failed. `?` makes one from any error, an `anyhow::Error` or a string.
+pub struct HandlerError(Inner);
+
+enum Inner {
+    Boxed(BoxError),
+    /// Boxed, it would hide its root from `downcast_ref`.
+    Anyhow(anyhow::Error),
+}
+
+impl<E: Into<BoxError> + 'static> From<E> for HandlerError {
+    fn from(error: E) -> Self {
+        let mut slot = Some(error);
+        let anyhow = (&mut slot as &mut dyn Any).downcast_mut::<Option<anyhow::Error>>().and_then(Option::take);
+        Self(match anyhow {
+            Some(error) => Inner::Anyhow(error),
+            None => Inner::Boxed(slot.map_or_else(|| "unknown error".into(), Into::into)),
+        })
+    }
+}
+
+impl HandlerError {
+    /// The first error of type `E` among this one and its causes.
+    pub fn downcast_ref<E: StdError + 'static>(&self) -> Option<&E> {
+        self.chain().find_map(|error| error.downcast_ref().or_else(|| error.downcast_ref::<Mark>()?.error.downcast_ref()))
+    }
+
+    pub(crate) fn intent(&self) -> Option<Intent> {
+        self.chain().find_map(|error| error.downcast_ref::<Mark>()).map(|mark| mark.intent)
+    }
+
+    fn root(&self) -> &(dyn StdError + 'static) {
+        match &self.0 {
+            Inner::Boxed(error) => &**error,
+            Inner::Anyhow(error) => error.as_ref(),
+        }
+    }
+
+    /// Bounded, since nothing keeps a user's error from being its own source.
+    fn chain(&self) -> impl Iterator<Item = &(dyn StdError + 'static)> {
+        std::iter::successors(Some(self.root()), |&error| error.source()).take(64)
+    }
+}
+
+/// The error and its causes, joined by `: `.
+impl fmt::Display for HandlerError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut above = String::new();
+        for (depth, error) in self.chain().filter(|error| !error.is::<Mark>()).enumerate() {
+            let message = error.to_string();
+            // Many errors print their cause themselves.
+            if !above.ends_with(&message) {
+                write!(f, "{}{message}", if depth == 0 { "" } else { ": " })?;
+            }
+            above = message;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for HandlerError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Intent {
+    Permanent,
+    RetryAfter(Duration),
+}
+
+/// An error that [`ResultExt`] has marked. Pass it on with `?`: the runtime finds the mark under any context.
+#[derive(Debug)]
+pub struct MarkedError(Mark);
+
+/// A link of its own in the chain, because a transparent wrapper skips the outermost one.
+#[derive(Debug)]
+struct Mark {
+    intent: Intent,
+    error: HandlerError,
+}
+
+impl fmt::Display for MarkedError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self.0.error.root(), f)
+    }
+}
+
+impl StdError for MarkedError {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        Some(&self.0)
+    }
+}
+
+impl fmt::Display for Mark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.intent {
+            Intent::Permanent => f.write_str("not to be retried"),
+            Intent::RetryAfter(delay) => write!(f, "to be retried after {delay:?}"),
+        }
+    }
+}
+
+impl StdError for Mark {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        self.error.root().source()
+    }
+}
+
+/// Says what a failure means, in one more word before the `?`.
+pub trait ResultExt<T>: Sealed {
+    /// No retry can help: dead-letter the entry now.
+    fn permanent(self) -> Result<T, MarkedError>;
+
+    /// Retry after this delay. It uses an attempt. The built-in policies obey it, and your own may.
+    fn retry_after(self, delay: Duration) -> Result<T, MarkedError>;
+}
+
+impl<T, E: Into<HandlerError>> ResultExt<T> for Result<T, E> {
+    fn permanent(self) -> Result<T, MarkedError> {
+        self.map_err(|error| MarkedError(Mark { intent: Intent::Permanent, error: error.into() }))
+    }
+
+    fn retry_after(self, delay: Duration) -> Result<T, MarkedError> {
+        self.map_err(|error| MarkedError(Mark { intent: Intent::RetryAfter(delay), error: error.into() }))
+    }
+}
+
+use sealed::Sealed;
+
+mod sealed {
+    pub trait Sealed {}
+    impl<T, E> Sealed for Result<T, E> {}
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io;
+
+    use anyhow::Context as _;
+
+    use super::*;
+
+    fn refused() -> io::Result<()> {
+        Err(io::Error::other("refused"))
+    }
+
+    #[test]
+    fn a_mark_and_its_error_are_found_under_anyhow_context() {
+        let error = HandlerError::from(refused().context("inner").permanent().context("outer").unwrap_err());
+        assert_eq!(error.intent(), Some(Intent::Permanent));
+        assert!(error.downcast_ref::<io::Error>().is_some());
+        assert_eq!(error.to_string(), "outer: inner: refused");
+    }
+
+    #[test]
+    fn the_root_of_an_anyhow_error_can_be_downcast() {
+        let plain = HandlerError::from(anyhow::Error::from(refused().unwrap_err()));
+        let marked = HandlerError::from(refused().map_err(anyhow::Error::from).permanent().unwrap_err());
+        assert!(plain.downcast_ref::<io::Error>().is_some() && marked.downcast_ref::<io::Error>().is_some());
+        assert_eq!(plain.intent(), None);
+    }
+
+    #[test]
+    fn a_mark_is_found_under_a_transparent_wrapper() {
+        #[derive(Debug, thiserror::Error)]
+        #[error(transparent)]
+        struct Wrapper(MarkedError);
+        let error = HandlerError::from(Wrapper(refused().retry_after(Duration::MAX).unwrap_err()));
+        assert_eq!(error.intent(), Some(Intent::RetryAfter(Duration::MAX)));
+        assert_eq!(error.to_string(), "refused");
+    }
+}

@@ -1,0 +1,133 @@
+//! The rules that stand above every policy.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
+
+use super::{Exponential, Failure, FailureKind, Intent, RetryDecision, RetryPolicy};
+use crate::entry::DeadReason;
+use crate::text;
+
+const MAX_ERROR_BYTES: usize = 4096;
+
+/// What Redis remembers about an entry that has failed or is under suspicion.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Record {
+    pub(crate) failures: u32,
+    /// How often a process has died while running it as a suspect.
+    pub(crate) crashes: u32,
+    /// A process has started it as a suspect, and not yet settled it.
+    pub(crate) marked: bool,
+    pub(crate) error: String,
+}
+
+impl Record {
+    /// Reads `<failures> <crashes> <mark> <error>`. What is damaged counts as zero, which only grants more attempts.
+    pub(crate) fn parse(stored: &[u8]) -> Self {
+        let stored = String::from_utf8_lossy(stored);
+        let mut parts = stored.splitn(4, ' ');
+        let mut number = || parts.next().and_then(|part| part.parse::<u32>().ok()).unwrap_or(0);
+        let (failures, crashes, marked) = (number(), number(), number() == 1);
+        Self { failures, crashes, marked, error: parts.next().unwrap_or_default().to_owned() }
+    }
+
+    pub(crate) fn stored(&self) -> String {
+        format!("{} {} {} {}", self.failures, self.crashes, u8::from(self.marked), self.error)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Verdict {
+    RetryAfter(Duration),
+    DeadLetter(DeadReason),
+}
+
+/// Every delivery either failed, is this one, or was abandoned. Twice abandoned is suspicious.
+pub(crate) fn is_suspect(deliveries: u64, attempt: u32) -> bool {
+    deliveries.saturating_sub(attempt.into()) >= 2
+}
+
+pub(crate) fn error_text(error: &dyn std::fmt::Display) -> String {
+    let text = catch_unwind(AssertUnwindSafe(|| error.to_string()));
+    text::cut(text.unwrap_or_else(|_| "an error whose `Display` panicked".to_owned()), MAX_ERROR_BYTES)
+}
+
+/// Judges a failure, and adds it to the entry's record.
+pub(crate) fn judge(failure: &Failure<'_>, record: &mut Record, policy: &dyn RetryPolicy, max_retries: u32) -> Verdict {
+    let crashed = failure.kind() == FailureKind::Crash;
+    record.marked = false;
+    record.crashes = record.crashes.saturating_add(crashed.into());
+    record.error = error_text(failure.error());
+    let verdict = match decide(failure, policy, max_retries) {
+        // One death may be a coincidence, so it never ends an entry.
+        Verdict::DeadLetter(_) if crashed && record.crashes == 1 => return Verdict::RetryAfter(Duration::ZERO),
+        Verdict::DeadLetter(_) if crashed => Verdict::DeadLetter(DeadReason::Crashed),
+        verdict => verdict,
+    };
+    record.failures = failure.attempt();
+    verdict
+}
+
+fn decide(failure: &Failure<'_>, policy: &dyn RetryPolicy, max_retries: u32) -> Verdict {
+    if failure.error().intent() == Some(Intent::Permanent) {
+        return Verdict::DeadLetter(DeadReason::Permanent);
+    }
+    if failure.attempt() > max_retries {
+        return Verdict::DeadLetter(DeadReason::Exhausted);
+    }
+    let decision = catch_unwind(AssertUnwindSafe(|| policy.decide(failure)));
+    match decision.unwrap_or_else(|_| Exponential::default().decide(failure)) {
+        RetryDecision::RetryAfter(delay) => Verdict::RetryAfter(delay),
+        RetryDecision::DeadLetter => Verdict::DeadLetter(DeadReason::Policy),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Delivery, Entry, EntryId, Fixed, HandlerError, ResultExt, Schedule};
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    fn fail(record: &mut Record, kind: FailureKind, error: HandlerError, policy: &dyn RetryPolicy, max: u32) -> Verdict {
+        let entry = Entry::new(EntryId::new(1, 0), [("a", "")]);
+        let delivery = Delivery::new("s", "g", entry).with_attempt(record.failures + 1);
+        judge(&Failure::new(&delivery, &error).with_kind(kind), record, policy, max)
+    }
+
+    #[test]
+    fn max_retries_caps_a_policy_that_never_gives_up() {
+        let mut record = Record::default();
+        let verdicts = [(); 3].map(|()| fail(&mut record, FailureKind::Error, "no".into(), &Fixed::new(SECOND), 2));
+        let retry = Verdict::RetryAfter(SECOND);
+        assert_eq!(verdicts, [retry, retry, Verdict::DeadLetter(DeadReason::Exhausted)]);
+        assert_eq!(record.stored(), "3 0 0 no");
+    }
+
+    #[test]
+    fn a_permanent_error_and_a_policy_that_gives_up_have_their_own_reasons() {
+        let permanent = Err::<(), _>("no").permanent().unwrap_err().into();
+        let verdict = |error| fail(&mut Record::default(), FailureKind::Error, error, &Schedule::new([]), 5);
+        assert_eq!(verdict(permanent), Verdict::DeadLetter(DeadReason::Permanent));
+        assert_eq!(verdict("no".into()), Verdict::DeadLetter(DeadReason::Policy));
+    }
+
+    #[test]
+    fn one_crash_alone_never_dead_letters_an_entry() {
+        let mut record = Record { marked: true, ..Record::default() };
+        let crash = |record: &mut Record| fail(record, FailureKind::Crash, "died".into(), &Fixed::new(SECOND), 0);
+        assert_eq!(crash(&mut record), Verdict::RetryAfter(Duration::ZERO));
+        assert_eq!(record.stored(), "0 1 0 died");
+        assert_eq!(crash(&mut record), Verdict::DeadLetter(DeadReason::Crashed));
+    }
+
+    #[test]
+    fn only_the_second_abandonment_makes_a_suspect() {
+        assert_eq!([(2, 1), (3, 1), (4, 3), (5, 3)].map(|(count, attempt)| is_suspect(count, attempt)), [false, true, false, true]);
+    }
+
+    #[test]
+    fn a_record_reads_back_as_it_was_stored() {
+        let record = Record { failures: 3, crashes: 2, marked: true, error: "two words\nand a line".into() };
+        assert_eq!(Record::parse(record.stored().as_bytes()), record);
+    }
+}

@@ -1,0 +1,108 @@
+use std::fmt;
+
+use super::url::Address;
+use crate::{Error, text};
+
+/// The codes that we act on, as they also appear inside a script's error on Redis 6.2.
+const CODES: [&str; 5] = ["NOGROUP", "WRONGTYPE", "OOM", "READONLY", "NOPERM"];
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Cause {
+    /// No connection came about, so nothing was sent.
+    Unreachable,
+    /// The server answers, and will go on refusing us until somebody changes a setting.
+    Rejected,
+    /// The connection failed or fell silent. The command may have run.
+    Broken,
+    /// An error reply with this first word.
+    Refused(String),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct StoreError {
+    pub(super) address: Address,
+    pub(crate) cause: Cause,
+    pub(super) message: String,
+}
+
+impl StoreError {
+    pub(super) fn new(address: &Address, cause: Cause, message: impl fmt::Display) -> Self {
+        Self { address: address.clone(), cause, message: message.to_string() }
+    }
+
+    pub(super) fn from_reply(address: &Address, line: &str) -> Self {
+        let first = line.split(' ').next().unwrap_or_default();
+        let within = || line.split([' ', '-']).find(|word| CODES.contains(word));
+        let code = if line.starts_with("ERR Error running script") { within().unwrap_or(first) } else { first };
+        // Redis quotes the arguments of a command that it does not know, and they may be a payload.
+        let said = line.split(", with args beginning").next().unwrap_or_default();
+        let advice = match code {
+            "NOAUTH" => "; give the password, as in redis://:password@host",
+            "NOPERM" => "; grant this user what the manual's page on connecting lists",
+            "WRONGTYPE" => "; a key of another type has the name of the stream or of a companion key: rename or delete it",
+            "OOM" => "; free memory on the server or raise its `maxmemory`",
+            _ => "",
+        };
+        Self::new(address, Cause::Refused(code.to_owned()), text::cut(said.trim_end_matches('.').to_owned(), 400) + advice)
+    }
+
+    pub(crate) fn code(&self) -> &str {
+        if let Cause::Refused(code) = &self.cause { code } else { "" }
+    }
+
+    /// The node that `MOVED <slot> <host>:<port>` or `ASK` points to.
+    pub(super) fn redirection(&self) -> Option<Address> {
+        matches!(self.code(), "MOVED" | "ASK").then_some(())?;
+        let (host, port) = self.message.split(' ').nth(2)?.rsplit_once(':')?;
+        Some(self.address.neighbour(host, port.parse().ok()?))
+    }
+
+    /// Whether another connection, perhaps to another node, is needed to get past it.
+    pub(super) fn needs_reconnect(&self) -> bool {
+        matches!(self.code(), "" | "READONLY" | "UNBLOCKED" | "MASTERDOWN" | "CLUSTERDOWN" | "NOAUTH" | "REDIRECT")
+    }
+
+    /// Whether the command certainly did not run, and may well succeed in a moment.
+    pub(crate) fn is_passing(&self) -> bool {
+        self.cause == Cause::Unreachable
+            || matches!(self.code(), "READONLY" | "LOADING" | "BUSY" | "MASTERDOWN" | "CLUSTERDOWN" | "TRYAGAIN")
+    }
+
+    /// Whether it is part of a Cluster's normal work.
+    pub(crate) fn is_routine(&self) -> bool {
+        matches!(self.code(), "MOVED" | "ASK" | "TRYAGAIN")
+    }
+}
+
+impl fmt::Display for StoreError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Redis at {}: {}", self.address, self.message)
+    }
+}
+
+impl From<StoreError> for Error {
+    fn from(error: StoreError) -> Self {
+        Self::Redis { address: error.address.to_string(), cause: error.message }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn reply(line: &str) -> StoreError {
+        StoreError::from_reply(&Address::Tcp("here".into(), 1), line)
+    }
+
+    #[test]
+    fn a_code_is_found_inside_an_old_servers_script_error() {
+        assert_eq!(reply("ERR Error running script (call to f_1): @user_script:1: -READONLY You can't").code(), "READONLY");
+        assert_eq!(reply("ERR no such key OOM").code(), "ERR");
+    }
+
+    #[test]
+    fn a_redirection_without_a_host_stays_on_this_one() {
+        assert_eq!(reply("ASK 1 :7001").redirection(), Some(Address::Tcp("here".into(), 7001)));
+        assert_eq!(reply("MOVED 1 ::1:7001").redirection(), Some(Address::Tcp("::1".into(), 7001)));
+    }
+}

@@ -1,0 +1,71 @@
+//! The group itself, and its consumers.
+
+use std::time::Duration;
+
+use super::{GroupStore, Owner, millis};
+use crate::entry::EntryId;
+use crate::store::Result;
+use crate::store::reply::{Reply, command};
+use crate::store::script::lua;
+
+/// Where to create a group that does not exist.
+#[derive(Clone, Copy)]
+pub(crate) enum Position {
+    Latest,
+    After(EntryId),
+    /// For a group that has vanished: after this id, or at the beginning if the stream now ends before it.
+    Again(EntryId),
+}
+
+pub(crate) struct Joined {
+    pub(crate) created: bool,
+    pub(crate) has_replay: bool,
+    pub(crate) floor: EntryId,
+}
+
+/// The id up to which a group has settled everything.
+pub(super) fn floor(position: &Reply, oldest_pending: &Reply) -> EntryId {
+    oldest_pending.id().map(EntryId::previous).or(position.id()).unwrap_or_default()
+}
+
+impl GroupStore {
+    /// Creates what is missing, and records the settings that operating tools need.
+    pub(crate) async fn join(&self, position: Position, idle: Duration) -> Result<Joined> {
+        let mut call = self.prepare(lua!("pending", "group", "create"));
+        match position {
+            Position::Latest => call.arg("$").arg(0),
+            Position::After(id) => call.arg(id.to_string()).arg(0),
+            Position::Again(id) => call.arg(id.to_string()).arg(1),
+        };
+        call.key(&self.keys.info).arg(("format", 1)).arg(("dead", &self.keys.dead)).arg(("idle", millis(idle)));
+        let [created, has_replay, position, oldest] = self.run(&call).await?.parts();
+        Ok(Joined { created: created.count() == 1, has_replay: has_replay.count() == 1, floor: floor(&position, &oldest) })
+    }
+
+    /// Whether an operator has paused the group, and whether any entry has a due time. It is one plain command, since
+    /// it is most of what an idle handler costs.
+    pub(crate) async fn poll(&self) -> Result<(bool, bool)> {
+        // EXISTS counts a key as often as it is named.
+        let exists = command!("EXISTS", &self.keys.retry, &self.keys.paused, &self.keys.paused);
+        let found = self.store.run(self.keys.slot, exists).await?.count();
+        Ok((found >= 2, found % 2 == 1))
+    }
+
+    pub(crate) async fn ping(&self) -> Result<()> {
+        self.store.run(self.keys.slot, command!("EXISTS", &self.keys.stream)).await.map(drop)
+    }
+
+    pub(crate) async fn tidy(&self, silence: Duration) -> Result<()> {
+        let mut call = self.prepare(lua!("pending", "group", "tidy"));
+        self.run(call.arg(self.name(Owner::Reader)).arg(millis(silence))).await.map(drop)
+    }
+
+    pub(crate) async fn leave(&self) -> Result<()> {
+        let mut call = self.prepare(lua!("pending", "group", "leave"));
+        self.run(call.arg(&self.names[..])).await.map(drop)
+    }
+
+    pub(crate) async fn is_drained(&self) -> Result<bool> {
+        Ok(self.run(&self.prepare(lua!("pending", "group", "drained"))).await?.count() == 1)
+    }
+}

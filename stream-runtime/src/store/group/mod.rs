@@ -1,0 +1,100 @@
+//! The commands and scripts of a consumer group, on one stream and its replay stream.
+
+mod members;
+mod recover;
+mod settle;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(crate) use self::members::Position;
+pub(crate) use self::recover::{Claimed, Pending, Survey, Taken};
+pub(crate) use self::settle::{Parking, Standing};
+use super::Store;
+use super::keys::Keys;
+use super::reply::Reply;
+use super::script::Call;
+use crate::entry::EntryId;
+
+/// The consumer that owns entries while they wait for their due time.
+pub(crate) const WAITING: &str = "_waiting";
+
+/// An entry of the stream or of its replay stream. Ids alone repeat across the two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Member {
+    pub(crate) replay: bool,
+    pub(crate) id: EntryId,
+}
+
+impl Member {
+    pub(super) fn parse(reply: &Reply) -> Option<Self> {
+        let replayed = reply.bytes().strip_prefix(b"replay:");
+        Some(Self { replay: replayed.is_some(), id: EntryId::from_bytes(replayed.unwrap_or(reply.bytes()))? })
+    }
+}
+
+impl fmt::Display for Member {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", if self.replay { "replay:" } else { "" }, self.id)
+    }
+}
+
+/// The two consumers that one process has in a group.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Owner {
+    Reader,
+    Recovery,
+}
+
+/// What the pending list must say for an entry to be ours.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Lease {
+    pub(crate) owner: Owner,
+    pub(crate) deliveries: u64,
+}
+
+#[derive(Clone)]
+pub(crate) struct GroupStore {
+    pub(crate) store: Store,
+    pub(crate) keys: Arc<Keys>,
+    names: Arc<[String; 2]>,
+}
+
+impl GroupStore {
+    pub(crate) fn new(store: Store, keys: Keys, consumer: &str) -> Self {
+        Self { store, keys: Arc::new(keys), names: Arc::new([consumer.to_owned(), format!("{consumer}:recovery")]) }
+    }
+
+    pub(crate) fn over(&self, store: Store) -> Self {
+        Self { store, ..self.clone() }
+    }
+
+    pub(crate) fn name(&self, owner: Owner) -> &str {
+        &self.names[owner as usize]
+    }
+
+    fn stream(&self, replay: bool) -> &str {
+        if replay { &self.keys.replay } else { &self.keys.stream }
+    }
+
+    /// Gives a script what `pending.lua` and `group.lua` take.
+    fn prepare(&self, mut call: Call) -> Call {
+        let keys = &self.keys;
+        call.arg(&keys.group).key(&keys.stream).key(&keys.replay).key(&keys.retry).key(&keys.errors);
+        call
+    }
+
+    fn add_lease(&self, call: &mut Call, member: Member, lease: Lease) {
+        call.arg(member.to_string()).arg(self.name(lease.owner)).arg(lease.deliveries);
+    }
+
+    async fn run(&self, call: &Call) -> super::Result<Reply> {
+        call.run(&self.store, self.keys.slot).await
+    }
+}
+
+/// Whole milliseconds, at most a century's, which Lua still adds exactly.
+pub(super) fn millis(duration: Duration) -> u64 {
+    duration.as_nanos().div_ceil(1_000_000).min(100 * 365 * 86_400_000) as u64
+}

@@ -1,0 +1,136 @@
+//! Finds and takes entries that are due or abandoned.
+
+use std::time::Duration;
+
+use super::members::floor;
+use super::{GroupStore, Member, Owner, millis};
+use crate::entry::{Entry, EntryId};
+use crate::retry::verdict::Record;
+use crate::store::Result;
+use crate::store::reply::{Reply, command};
+use crate::store::script::{Call, lua};
+
+/// A claim's reply may hold an entry of any size.
+const CLAIM_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A row of the pending list.
+#[derive(Clone, Debug)]
+pub(crate) struct Pending {
+    pub(crate) member: Member,
+    pub(crate) owner: String,
+    pub(crate) idle: Duration,
+    pub(crate) deliveries: u64,
+}
+
+pub(crate) struct Claimed {
+    pub(crate) member: Member,
+    pub(crate) deliveries: u64,
+    pub(crate) record: Option<Record>,
+    pub(crate) entry: Entry,
+}
+
+#[derive(Default)]
+pub(crate) struct Taken {
+    pub(crate) claimed: Vec<Claimed>,
+    /// Deleted while they were pending, and now gone from the pending list too.
+    pub(crate) lost: Vec<Member>,
+}
+
+pub(crate) struct Survey {
+    pub(crate) floor: EntryId,
+    /// How many entries have a due time.
+    pub(crate) scheduled: u64,
+    /// Whether in the replay stream, the consumer, and its entries. Those of no consumer are under the empty name.
+    pub(crate) holders: Vec<(bool, String, u64)>,
+}
+
+impl GroupStore {
+    /// Gives `None` while the group does not exist.
+    pub(crate) async fn survey(&self) -> Result<Option<Survey>> {
+        let reply = self.run(&self.prepare(lua!("pending", "group", "survey"))).await?;
+        if reply.is_nil() {
+            return Ok(None);
+        }
+        let [position, scheduled, main, replayed] = reply.parts();
+        let mut survey = Survey { floor: EntryId::ZERO, scheduled: scheduled.count(), holders: Vec::new() };
+        for (replay, [total, oldest, _, consumers]) in [(false, main.parts()), (true, replayed.parts())] {
+            let mut ownerless = total.count();
+            for [name, count] in consumers.items().map(Reply::parts) {
+                ownerless = ownerless.saturating_sub(count.count());
+                survey.holders.push((replay, name.text(), count.count()));
+            }
+            survey.holders.extend((ownerless > 0).then(|| (replay, String::new(), ownerless)));
+            if !replay {
+                survey.floor = floor(&position, &oldest);
+            }
+        }
+        Ok(Some(survey))
+    }
+
+    /// A page of the pending list, of one consumer or of all. Its cost does not grow with the list.
+    pub(crate) async fn pending(
+        &self,
+        replay: bool,
+        consumer: Option<&str>,
+        after: EntryId,
+        count: usize,
+    ) -> Result<Vec<Pending>> {
+        let list = command!("XPENDING", self.stream(replay), &self.keys.group, format!("({after}"), "+", count, consumer);
+        let rows = match self.store.run(self.keys.slot, list).await {
+            Err(error) if error.code() == "NOGROUP" || (replay && error.code() == "WRONGTYPE") => return Ok(Vec::new()),
+            rows => rows?.items().map(Reply::parts),
+        };
+        let row = |[id, owner, idle, deliveries]: [Reply; 4]| {
+            let (member, idle) = (Member { replay, id: id.id()? }, Duration::from_millis(idle.count()));
+            Some(Pending { member, owner: owner.text(), idle, deliveries: deliveries.count() })
+        };
+        Ok(rows.filter_map(row).collect())
+    }
+
+    /// Takes those of `rows` that are unchanged and still idle, until `bytes` are used up. Also gives how many rows it
+    /// got to.
+    pub(crate) async fn claim(
+        &self,
+        (owner, bytes): (Owner, usize),
+        rows: &[Pending],
+        min_idle: Duration,
+        abandoned: bool,
+    ) -> Result<(Taken, usize)> {
+        let mut call = self.prepare(lua!("pending", "group", "deliver", "claim"));
+        call.arg(self.name(owner)).arg(bytes).arg(millis(min_idle)).arg(u8::from(abandoned));
+        for row in rows {
+            call.arg(row.member.to_string()).arg(&row.owner).arg(row.deliveries);
+        }
+        let (taken, looked_at) = self.take(&call).await?;
+        Ok((taken, looked_at.count() as usize))
+    }
+
+    /// Takes entries that are due. Also gives the time until the next is.
+    pub(crate) async fn take_due(&self, count: usize, bytes: usize) -> Result<(Taken, Option<Duration>)> {
+        let mut call = self.prepare(lua!("pending", "group", "deliver", "take_due"));
+        call.arg(self.name(Owner::Recovery)).arg(bytes).arg(count);
+        let (taken, next) = if count == 0 { (Taken::default(), self.run(&call).await?.parts::<2>()[1].clone()) } else { self.take(&call).await? };
+        Ok((taken, next.number().map(Duration::from_millis)))
+    }
+
+    pub(crate) async fn reschedule(&self, rows: &[Pending]) -> Result<()> {
+        let mut call = self.prepare(lua!("pending", "group", "reschedule"));
+        rows.iter().for_each(|row| _ = call.arg(row.member.to_string()));
+        self.run(&call).await.map(drop)
+    }
+
+    async fn take(&self, call: &Call) -> Result<(Taken, Reply)> {
+        let [rows, rest] = call.run(&self.store.with_timeout(CLAIM_TIMEOUT), self.keys.slot).await?.parts();
+        let mut taken = Taken::default();
+        for [member, deliveries, record, fields] in rows.items().map(Reply::parts) {
+            let Some(member) = Member::parse(&member) else { continue };
+            if fields.is_nil() {
+                taken.lost.push(member);
+                continue;
+            }
+            let record = (!record.is_nil()).then(|| Record::parse(record.bytes()));
+            taken.claimed.push(Claimed { member, deliveries: deliveries.count(), record, entry: fields.into_entry(member.id) });
+        }
+        Ok((taken, rest))
+    }
+}

@@ -1,0 +1,106 @@
+//! Renews, acknowledges, parks and dead-letters entries that we hold.
+
+use std::time::Duration;
+
+use redis::Cmd;
+
+use super::{GroupStore, Lease, Member, millis};
+use crate::entry::{DeadLetter, EntryId};
+use crate::retry::verdict::Record;
+use crate::store::Result;
+use crate::store::link::pipeline;
+use crate::store::reply::{Reply, command};
+use crate::store::script::lua;
+
+/// What a script found when it checked a lease.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Standing {
+    Held,
+    /// Somebody else has it, or has settled it.
+    Lost,
+    /// Deleted from its stream, so ours is the last copy.
+    Trimmed,
+    /// Neither in its stream nor pending.
+    Vanished,
+}
+
+fn standings(reply: Reply) -> Vec<Standing> {
+    let standing = |word: Reply| match word.bytes() {
+        b"held" => Standing::Held,
+        b"trimmed" => Standing::Trimmed,
+        b"vanished" => Standing::Vanished,
+        _ => Standing::Lost,
+    };
+    reply.items().map(standing).collect()
+}
+
+pub(crate) struct Parking<'a> {
+    pub(crate) member: Member,
+    pub(crate) lease: Lease,
+    pub(crate) delay: Duration,
+    /// No run has started, so this delivery does not count.
+    pub(crate) unused: bool,
+    pub(crate) record: Option<&'a Record>,
+}
+
+impl GroupStore {
+    /// Acknowledges entries of the main stream that have no records. Gives the oldest id still pending in the group.
+    pub(crate) async fn ack(&self, ids: &[EntryId]) -> Result<Option<EntryId>> {
+        let (stream, group) = (&self.keys.stream, &self.keys.group);
+        let mut ack = Cmd::with_capacity(ids.len() + 3, ids.len() * 18 + 64);
+        ack.arg("XACK").arg(stream).arg(group);
+        let mut text = Vec::new();
+        for id in ids {
+            text.clear();
+            id.write_to(&mut text);
+            ack.arg(&text[..]);
+        }
+        let commands = pipeline([ack, command!("XPENDING", stream, group)]);
+        let mut replies = self.store.run_all(self.keys.slot, commands).await?.into_iter();
+        replies.next().transpose()?;
+        // A group that has vanished says nothing about how far it had come.
+        Ok(replies.next().and_then(Result::ok).map_or(Some(EntryId::ZERO), |summary| summary.parts::<2>()[1].id()))
+    }
+
+    pub(crate) async fn finish(&self, members: impl Iterator<Item = Member>) -> Result<()> {
+        let mut call = self.prepare(lua!("pending", "group", "finish"));
+        members.for_each(|member| _ = call.arg(member.to_string()));
+        self.run(&call).await.map(drop)
+    }
+
+    /// Takes one stream at a time: a script with a single key keeps working while the slot migrates.
+    pub(crate) async fn renew(&self, replay: bool, leases: &[(Member, Lease)]) -> Result<Vec<Standing>> {
+        let mut call = lua!("pending", "renew");
+        call.key(self.stream(replay)).arg(&self.keys.group);
+        for (member, lease) in leases {
+            self.add_lease(&mut call, Member { replay: false, ..*member }, *lease);
+        }
+        self.run(&call).await.map(standings)
+    }
+
+    /// Gives whether the lease held.
+    pub(crate) async fn mark(&self, member: Member, lease: Lease, record: &Record) -> Result<bool> {
+        let mut call = self.prepare(lua!("pending", "group", "mark"));
+        self.add_lease(&mut call, member, lease);
+        Ok(self.run(call.arg(record.stored())).await?.count() == 1)
+    }
+
+    pub(crate) async fn park(&self, entries: impl Iterator<Item = Parking<'_>>) -> Result<Vec<Standing>> {
+        let mut call = self.prepare(lua!("pending", "group", "park"));
+        for Parking { member, lease, delay, unused, record } in entries {
+            self.add_lease(&mut call, member, lease);
+            call.arg(lease.deliveries.saturating_sub(unused.into())).arg(millis(delay));
+            call.arg(record.map(Record::stored).unwrap_or_default());
+        }
+        self.run(&call).await.map(standings)
+    }
+
+    /// Gives whether the letter was written. With `last_copy` it also is for an entry that has vanished.
+    pub(crate) async fn bury(&self, member: Member, lease: Lease, letter: &DeadLetter, last_copy: bool) -> Result<bool> {
+        let mut call = self.prepare(lua!("pending", "group", "bury"));
+        self.add_lease(&mut call, member, lease);
+        call.key(&self.keys.dead).arg(u8::from(last_copy));
+        letter.write(|name, value| _ = call.arg(name).arg(value));
+        Ok(self.run(&call).await?.count() == 1)
+    }
+}

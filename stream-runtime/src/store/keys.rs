@@ -1,0 +1,109 @@
+//! The names of a stream's companion keys. All lie in the stream's Cluster slot.
+
+use crate::text::escape_colons;
+
+const SLOTS: u16 = 16384;
+
+fn hash_tag(key: &str) -> Option<&str> {
+    let (tag, _) = key.split_once('{')?.1.split_once('}')?;
+    Some(tag).filter(|tag| !tag.is_empty())
+}
+
+pub(crate) fn slot(key: &str) -> u16 {
+    crc16::State::<crc16::XMODEM>::calculate(hash_tag(key).unwrap_or(key).as_bytes()) % SLOTS
+}
+
+/// A name in the stream's slot that no other stream has, to be followed by segments without a colon.
+fn prefix(stream: &str) -> String {
+    let wrappable = |name: &str| !name.is_empty() && !name.contains('}');
+    if hash_tag(stream).is_none() {
+        if wrappable(stream) {
+            return format!("{{{stream}}}:");
+        }
+        let wanted = slot(stream);
+        let number = (0u32..).find(|number| slot(itoa::Buffer::new().format(*number)) == wanted).unwrap_or_default();
+        return format!("{{{number}}}{stream}:");
+    }
+    // The stream `{orders}` must not get the keys of `orders`. No escaped group starts with `%%`.
+    let taken = stream.strip_prefix('{').and_then(|rest| rest.split_once('}')).is_some_and(|(tag, rest)| {
+        let numbered = tag.bytes().all(|byte| byte.is_ascii_digit()) && !wrappable(rest) && hash_tag(rest).is_none();
+        rest.is_empty() || numbered
+    });
+    format!("{stream}:{}", if taken { "%%" } else { "" })
+}
+
+/// The keys of one stream and one group.
+#[derive(Clone, Debug)]
+pub(crate) struct Keys {
+    pub(crate) stream: String,
+    pub(crate) group: String,
+    pub(crate) slot: u16,
+    pub(crate) dead: String,
+    pub(crate) replay: String,
+    pub(super) retry: String,
+    pub(super) errors: String,
+    pub(super) paused: String,
+    pub(super) info: String,
+}
+
+impl Keys {
+    pub(crate) fn new(stream: &str, group: &str, dead: Option<&str>) -> Self {
+        let base = prefix(stream) + &escape_colons(group);
+        let key = |suffix| format!("{base}:{suffix}");
+        Self {
+            stream: stream.to_owned(),
+            group: group.to_owned(),
+            slot: slot(stream),
+            dead: dead.map_or_else(|| key("dead"), str::to_owned),
+            replay: key("replay"),
+            retry: key("retry"),
+            errors: key("errors"),
+            paused: key("paused"),
+            info: key("info"),
+        }
+    }
+
+    /// Whether a dead-letter stream of this name would take the place of another key of ours.
+    pub(crate) fn clashes_with(&self, name: &str) -> bool {
+        [&self.stream, &self.replay, &self.retry, &self.errors, &self.paused, &self.info].iter().any(|key| *key == name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    #[test]
+    fn the_documented_names_hold() {
+        for (stream, dead) in [
+            ("orders", "{orders}:workers:dead"),
+            ("x{t}y", "x{t}y:workers:dead"),
+            ("a{b", "{a{b}:workers:dead"),
+            ("a{}b", "{3991}a{}b:workers:dead"),
+            ("a}b", "{20658}a}b:workers:dead"),
+            ("{orders}", "{orders}:%%workers:dead"),
+        ] {
+            assert_eq!(Keys::new(stream, "workers", None).dead, dead);
+        }
+    }
+
+    #[test]
+    fn every_pair_has_its_own_keys_in_its_streams_slot() {
+        let mut streams = vec!["{20658}a}b".to_owned(), "a}b".to_owned()];
+        let mut longest = vec![String::new()];
+        for _ in 0..4 {
+            longest = longest.iter().flat_map(|name| "a{}:".chars().map(move |end| format!("{name}{end}"))).collect();
+            streams.extend(longest.clone());
+        }
+        let mut seen = HashSet::new();
+        for stream in &streams {
+            let start = prefix(stream);
+            assert_eq!(slot(&start), slot(stream), "{stream}");
+            for group in ["a", ":a", "a:", "%3Aa", "%%a", "}"] {
+                assert!(seen.insert(start.clone() + &escape_colons(group)), "{stream} {group}");
+            }
+        }
+    }
+}

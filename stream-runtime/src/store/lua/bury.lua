@@ -1,0 +1,13 @@
+-- Writes a dead letter, and only then acknowledges the entry. The remaining arguments are the letter's fields.
+local dead, member, owner, deliveries, last_copy = key(), argument(), argument(), number(), number() == 1
+local stream, id = locate(member)
+local row = pending(stream, id)
+
+-- An entry that was deleted under its holder has no lease left to check, and no other copy.
+if not (leased(row, owner, deliveries) or (last_copy and not row and not exists(stream, id))) then
+  if not row then forget(member) end
+  return 0
+end
+redis.call('XADD', dead, '*', unpack(ARGV, argument_at + 1))
+finish(member)
+return 1

@@ -1,0 +1,53 @@
+-- Every script takes its keys and arguments in order, and may be sent twice without harm.
+local key_at, argument_at = 0, 0
+
+local function key()
+  key_at = key_at + 1
+  return KEYS[key_at]
+end
+
+local function argument()
+  argument_at = argument_at + 1
+  return ARGV[argument_at]
+end
+
+local function number() return tonumber(argument()) end
+
+local function more() return argument_at < #ARGV end
+
+local function now()
+  local time = redis.call('TIME')
+  return time[1] * 1000 + math.floor(time[2] / 1000)
+end
+
+local function failed(reply) return type(reply) == 'table' and reply.err end
+
+-- A flat list of names and values as a table.
+local function named(list)
+  local values = {}
+  for at = 1, #list, 2 do values[list[at]] = list[at + 1] end
+  return values
+end
+
+-- Ids are compared as text, since Lua's numbers cannot hold them.
+local function before(a, b)
+  local a_millis, a_sequence = a:match('(%d+)-(%d+)')
+  local b_millis, b_sequence = b:match('(%d+)-(%d+)')
+  if a_millis == b_millis then a, b = a_sequence, b_sequence else a, b = a_millis, b_millis end
+  return #a < #b or (#a == #b and a < b)
+end
+
+local function first_after(stream, id)
+  if id == '18446744073709551615-18446744073709551615' then return nil end
+  return redis.call('XRANGE', stream, '(' .. id, '+', 'COUNT', 1)[1]
+end
+
+-- What XINFO GROUPS says about one group, or nil.
+local function group_info(stream, group)
+  if redis.call('EXISTS', stream) == 0 then return nil end
+  for _, row in ipairs(redis.call('XINFO', 'GROUPS', stream)) do
+    local info = named(row)
+    if info.name == group then return info end
+  end
+end
+

@@ -1,0 +1,17 @@
+-- Delivers waiting entries that are due. Also gives the milliseconds until the next one is.
+local count, time = number(), now()
+
+for _, member in ipairs(redis.call('ZRANGEBYSCORE', retry, '-inf', time, 'LIMIT', 0, count)) do
+  if bytes_left <= 0 then break end
+  local stream, id = locate(member)
+  local row = pending(stream, id)
+  if row and row[2] == WAITING then
+    deliver(member, row[4] + 1)
+  elseif not row then
+    if exists(stream, id) then forget(member) else report_lost(member) end
+  end
+  redis.call('ZREM', retry, member)
+end
+
+local due = redis.call('ZRANGE', retry, 0, 0, 'WITHSCORES')[2]
+return {delivered, due and math.max(0, due - time) or false}

@@ -1,0 +1,23 @@
+//! The only code that speaks Redis.
+
+mod dial;
+mod error;
+pub(crate) mod group;
+pub(crate) mod keys;
+mod link;
+mod options;
+mod pool;
+mod publish;
+pub(crate) mod read;
+mod reply;
+mod script;
+#[cfg(feature = "tls")]
+mod tls;
+mod topology;
+mod url;
+
+pub(crate) use self::error::{Cause, StoreError};
+pub use self::options::{ConnectOptions, Credentials};
+pub(crate) use self::pool::Store;
+
+pub(crate) type Result<T> = std::result::Result<T, StoreError>;

@@ -1,0 +1,54 @@
+use std::time::{Duration, Instant};
+
+use redis::Cmd;
+
+use super::link::pipeline;
+use super::reply::Reply;
+use super::{Cause, Result, Store, StoreError, keys};
+use crate::codec::Message;
+use crate::entry::EntryId;
+
+/// Long enough for a failover with common settings.
+const PATIENCE: Duration = Duration::from_secs(8);
+
+impl Store {
+    /// Adds the messages in order, and gives a result for each.
+    pub(crate) async fn add(&self, stream: &str, messages: &[Message]) -> Vec<Result<EntryId>> {
+        let command = |at: usize| {
+            let mut command = Cmd::with_capacity(16, stream.len() + messages[at].stored_size() + 8);
+            command.arg("XADD").arg(stream).arg("*");
+            messages[at].stored_fields().for_each(|(name, value)| _ = command.arg(name).arg(value));
+            command
+        };
+        let results = self.run_patiently(keys::slot(stream), messages.len(), command).await;
+        results.into_iter().map(|result| result.map(|reply| reply.id().unwrap_or_default())).collect()
+    }
+
+    /// Waits out a failover, but sends no command again that may have run.
+    pub(super) async fn run_patiently(&self, slot: u16, count: usize, command: impl Fn(usize) -> Cmd) -> Vec<Result<Reply>> {
+        let (started, mut pause) = (Instant::now(), Duration::from_millis(20));
+        let mut results: Vec<Result<Reply>> = Vec::with_capacity(count);
+        loop {
+            let from = results.len();
+            match self.run_all(slot, pipeline((from..count).map(&command))).await {
+                Ok(replies) => results.extend(replies),
+                Err(error) => results.resize(count, Err(in_doubt(error))),
+            }
+            // Only a refused tail is sent again, which keeps the order.
+            let refused = results.iter().rev().take_while(|it| it.as_ref().is_err_and(StoreError::is_passing)).count();
+            if refused == 0 || started.elapsed() + pause > PATIENCE {
+                return results;
+            }
+            results.truncate(count - refused);
+            tokio::time::sleep(pause).await;
+            pause = (pause * 2).min(Duration::from_millis(500));
+        }
+    }
+}
+
+fn in_doubt(mut error: StoreError) -> StoreError {
+    if error.cause == Cause::Broken {
+        error.message += "; it may have been published, so send it again only under the same event id";
+    }
+    error
+}

@@ -1,0 +1,137 @@
+//! The connection on which entries arrive. It is the hot path, so it parses its own replies.
+
+pub(crate) mod parse;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use bytes::{BufMut, BytesMut};
+use redis::Cmd;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::timeout;
+
+use self::parse::{Parser, Progress};
+use super::dial::Socket;
+use super::pool::RESPONSE_TIMEOUT;
+use super::reply::command;
+use super::url::Address;
+use super::{Cause, Result, Store, StoreError};
+use crate::entry::Entry;
+
+/// An entry keeps its piece of the buffer alive, so pieces are small.
+const PIECE: usize = 64 << 10;
+const MAX_READ: usize = 1 << 20;
+
+/// Where to read, which outlasts any one connection.
+pub(crate) struct Source {
+    store: Store,
+    slot: u16,
+    /// The node to which the slot is migrating, once our keys are there.
+    importer: Option<Address>,
+}
+
+impl Source {
+    pub(crate) fn new(store: &Store, slot: u16) -> Self {
+        Self { store: store.clone(), slot, importer: None }
+    }
+
+    /// Opens a connection that reads these streams.
+    pub(crate) async fn open(&mut self, streams: Vec<String>) -> Result<Reader> {
+        let (address, asking) = match self.importer.take() {
+            Some(importer) => (importer, true),
+            None => (self.store.primary(self.slot).await?, false),
+        };
+        let socket = self.store.dial(&address).await?;
+        let (buffer, parser) = (BytesMut::new(), Parser::default());
+        Ok(Reader { socket, address, asking, streams, buffer, parser, needs: 0, patience: RESPONSE_TIMEOUT })
+    }
+
+    /// Learns from the error that ended a connection.
+    pub(crate) fn failed(&mut self, error: &mut StoreError) {
+        self.store.learn(error);
+        self.importer = error.redirection().filter(|_| error.code() == "ASK");
+    }
+}
+
+pub(crate) struct Reader {
+    socket: Socket,
+    address: Address,
+    asking: bool,
+    streams: Vec<String>,
+    buffer: BytesMut,
+    parser: Parser,
+    needs: usize,
+    patience: Duration,
+}
+
+impl Reader {
+    /// Asks for new entries as a consumer of a group.
+    pub(crate) async fn request(&mut self, group: &str, consumer: &str, count: usize, block: Option<Duration>) -> Result<()> {
+        let read = command!("XREADGROUP", "GROUP", group, consumer);
+        self.send(read, count, block, &vec![">"; self.streams.len()]).await
+    }
+
+    async fn send(&mut self, mut read: Cmd, count: usize, block: Option<Duration>, after: &[&str]) -> Result<()> {
+        // BLOCK 0 would wait for ever.
+        let millis = block.map(|block| ("BLOCK", block.as_millis().max(1) as u64));
+        read.arg("COUNT").arg(count).arg(millis).arg("STREAMS").arg(&self.streams).arg(after);
+        let mut bytes = if self.asking { command!("ASKING").get_packed_command() } else { Vec::new() };
+        read.write_packed_command(&mut bytes);
+        self.patience = RESPONSE_TIMEOUT + block.unwrap_or_default();
+        let writing = async {
+            self.socket.write_all(&bytes).await?;
+            self.socket.flush().await
+        };
+        let written = timeout(RESPONSE_TIMEOUT, writing).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
+        written.map_err(|error| self.broken(format_args!("the connection was lost: {error}")))
+    }
+
+    /// Moves the entries that have arrived to `out`, each with the position of its stream. Gives the bytes that the
+    /// next entry needs at least, or `None` at the end of a reply.
+    pub(crate) fn take(&mut self, out: &mut Vec<(usize, Entry)>) -> Result<Option<usize>> {
+        match self.parser.parse(&mut self.buffer, &self.streams, out) {
+            Progress::Done => Ok(None),
+            Progress::Needs(bytes) => {
+                self.needs = bytes;
+                Ok(Some(bytes))
+            }
+            Progress::Refused(length) => {
+                let line = String::from_utf8_lossy(&self.buffer[..length]);
+                Err(StoreError::from_reply(&self.address, line.trim_end()))
+            }
+            Progress::Malformed => Err(self.broken("the reply to a read is malformed")),
+        }
+    }
+
+    /// Waits for more bytes.
+    pub(crate) async fn fill(&mut self) -> Result<()> {
+        let (have, missing) = (self.buffer.len(), self.needs.saturating_sub(self.buffer.len()));
+        if self.buffer.capacity() - have < PIECE / 16 {
+            // A large entry gets room as its bytes really arrive, by doubling.
+            let mut larger = BytesMut::with_capacity(have + missing.clamp(have / 4, have) + PIECE);
+            larger.extend_from_slice(&self.buffer);
+            self.buffer = larger;
+        }
+        let mut room = (&mut self.buffer).limit(MAX_READ);
+        match timeout(self.patience, self.socket.read_buf(&mut room)).await {
+            Ok(Ok(0)) => Err(self.broken("the connection was closed")),
+            Ok(Ok(_)) => Ok(()),
+            Ok(Err(error)) => Err(self.broken(format_args!("the connection was lost: {error}"))),
+            Err(_) => Err(self.broken(format_args!("no answer within {:.1?}", self.patience))),
+        }
+    }
+
+    /// Returns once the server has closed its side too, after which it delivers nothing more.
+    pub(crate) async fn close(mut self) {
+        let closing = async {
+            self.socket.shutdown().await?;
+            tokio::io::copy(&mut self.socket, &mut tokio::io::sink()).await
+        };
+        _ = timeout(Duration::from_millis(300), closing).await;
+    }
+
+    fn broken(&self, problem: impl std::fmt::Display) -> StoreError {
+        StoreError::new(&self.address, Cause::Broken, problem)
+    }
+}

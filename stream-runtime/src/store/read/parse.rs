@@ -1,0 +1,163 @@
+//! An incremental parser for the one reply shape of `XREAD` and `XREADGROUP`.
+//!
+//! Entries come out as slices of the buffer. Nothing is allocated by a length that the peer claims.
+
+use bytes::{Buf, BytesMut};
+
+use crate::entry::{Entry, EntryId};
+
+/// Above what a server can be configured to hold in one value.
+const MAX_LENGTH: u64 = 1 << 40;
+const MAX_LINE: usize = 4096;
+
+/// How far the current reply has come.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Progress {
+    /// The reply has ended.
+    Done,
+    /// The buffer must grow to at least this many bytes.
+    Needs(usize),
+    /// The reply is an error, whose text is at the start of the buffer and this long.
+    Refused(usize),
+    /// These bytes are no reply to a read.
+    Malformed,
+}
+
+use Progress::{Malformed, Needs};
+
+/// The state between two pieces of a reply.
+#[derive(Default)]
+pub struct Parser {
+    within_reply: bool,
+    streams_left: usize,
+    entries_left: usize,
+    stream: usize,
+    /// Spares a large entry from being scanned again with each piece.
+    partial: Option<Partial>,
+}
+
+#[derive(Clone, Copy)]
+struct Partial {
+    id: EntryId,
+    fields_at: usize,
+    scanned: usize,
+    items_left: usize,
+}
+
+impl Parser {
+    /// Takes whole entries off the buffer, each with the position of its stream in `streams`, until the reply ends.
+    pub fn parse(&mut self, buffer: &mut BytesMut, streams: &[String], out: &mut Vec<(usize, Entry)>) -> Progress {
+        loop {
+            let step = if !self.within_reply {
+                self.reply(buffer)
+            } else if self.entries_left > 0 {
+                self.entry(buffer).map(|entry| out.push((self.stream, entry)))
+            } else if self.streams_left > 0 {
+                self.stream(buffer, streams)
+            } else {
+                self.within_reply = false;
+                Err(Progress::Done)
+            };
+            if let Err(progress) = step {
+                return progress;
+            }
+        }
+    }
+
+    fn reply(&mut self, buffer: &mut BytesMut) -> Result<(), Progress> {
+        let Some(end) = buffer.iter().take(MAX_LINE).position(|&byte| byte == b'\n') else {
+            return Err(if buffer.len() < MAX_LINE { Needs(buffer.len() + 1) } else { Malformed });
+        };
+        if buffer[0] == b'-' {
+            buffer.advance(1);
+            return Err(Progress::Refused(end));
+        }
+        let line = buffer.split_to(end + 1);
+        self.streams_left = match &line[..] {
+            // The answer to ASKING.
+            b"+OK\r\n" => return Ok(()),
+            b"*-1\r\n" => 0,
+            line => Scanner { bytes: line, at: 0 }.length(b'*').map_err(|_| Malformed)?,
+        };
+        self.within_reply = true;
+        Ok(())
+    }
+
+    fn stream(&mut self, buffer: &mut BytesMut, streams: &[String]) -> Result<(), Progress> {
+        let mut scanner = Scanner { bytes: buffer, at: 0 };
+        let name = scanner.pair_head()?;
+        self.stream = streams.iter().position(|stream| stream.as_bytes() == name).ok_or(Malformed)?;
+        self.entries_left = scanner.length(b'*')?;
+        self.streams_left -= 1;
+        buffer.advance(scanner.at);
+        Ok(())
+    }
+
+    #[inline]
+    fn entry(&mut self, buffer: &mut BytesMut) -> Result<Entry, Progress> {
+        let mut scanner = Scanner { bytes: buffer, at: 0 };
+        let mut entry = match self.partial.take() {
+            Some(partial) => partial,
+            None => {
+                let id = EntryId::from_bytes(scanner.pair_head()?).ok_or(Malformed)?;
+                let items_left = Some(scanner.length(b'*')?).filter(|items| items % 2 == 0).ok_or(Malformed)?;
+                Partial { id, fields_at: scanner.at, scanned: scanner.at, items_left }
+            }
+        };
+        scanner.at = entry.scanned;
+        while entry.items_left > 0 {
+            scanner.bulk().inspect_err(|_| self.partial = Some(entry))?;
+            (entry.scanned, entry.items_left) = (scanner.at, entry.items_left - 1);
+        }
+        self.entries_left -= 1;
+        buffer.advance(entry.fields_at);
+        Ok(Entry::from_packed(entry.id, buffer.split_to(entry.scanned - entry.fields_at).freeze()))
+    }
+}
+
+struct Scanner<'a> {
+    bytes: &'a [u8],
+    at: usize,
+}
+
+impl<'a> Scanner<'a> {
+    #[inline]
+    fn byte(&mut self) -> Result<u8, Progress> {
+        self.at += 1;
+        self.bytes.get(self.at - 1).copied().ok_or(Needs(self.at))
+    }
+
+    /// `<kind><digits>\r\n`
+    #[inline]
+    fn length(&mut self, kind: u8) -> Result<usize, Progress> {
+        if self.byte()? != kind {
+            return Err(Malformed);
+        }
+        let mut length = 0u64;
+        for digits in 0..14 {
+            match self.byte()? {
+                digit @ b'0'..=b'9' => length = length * 10 + u64::from(digit - b'0'),
+                b'\r' if digits > 0 && length <= MAX_LENGTH && self.byte()? == b'\n' => {
+                    return usize::try_from(length).map_err(|_| Malformed);
+                }
+                _ => break,
+            }
+        }
+        Err(Malformed)
+    }
+
+    #[inline]
+    fn bulk(&mut self) -> Result<&'a [u8], Progress> {
+        let length = self.length(b'$')?;
+        let end = self.at.saturating_add(length).saturating_add(2);
+        let value = self.bytes.get(self.at..end).ok_or(Needs(end))?;
+        self.at = end;
+        value.strip_suffix(b"\r\n").ok_or(Malformed)
+    }
+
+    /// The name or id that opens an array of two.
+    #[inline]
+    fn pair_head(&mut self) -> Result<&'a [u8], Progress> {
+        if self.length(b'*')? == 2 { self.bulk() } else { Err(Malformed) }
+    }
+}

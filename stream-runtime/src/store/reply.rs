@@ -1,0 +1,73 @@
+//! Takes a reply apart. A part of the wrong shape reads as nil, so no reply can panic or leak into an error.
+
+use redis::Value;
+
+use crate::entry::{Entry, EntryId, packed};
+
+#[derive(Clone)]
+pub(super) struct Reply(pub(super) Value);
+
+impl Reply {
+    pub(super) const NIL: Self = Self(Value::Nil);
+
+    pub(super) fn is_nil(&self) -> bool {
+        self.0 == Value::Nil
+    }
+
+    pub(super) fn items(self) -> impl Iterator<Item = Self> {
+        if let Value::Array(items) = self.0 { items } else { Vec::new() }.into_iter().map(Self)
+    }
+
+    /// The first `N` items.
+    pub(super) fn parts<const N: usize>(self) -> [Self; N] {
+        let mut items = self.items();
+        std::array::from_fn(|_| items.next().unwrap_or(Self::NIL))
+    }
+
+    pub(super) fn bytes(&self) -> &[u8] {
+        match &self.0 {
+            Value::BulkString(bytes) => bytes,
+            Value::SimpleString(text) => text.as_bytes(),
+            _ => &[],
+        }
+    }
+
+    pub(super) fn text(&self) -> String {
+        String::from_utf8_lossy(self.bytes()).into_owned()
+    }
+
+    /// An integer that is not negative, whether sent as a number or as text.
+    pub(super) fn number(&self) -> Option<u64> {
+        match &self.0 {
+            Value::Int(number) => u64::try_from(*number).ok(),
+            _ => str::from_utf8(self.bytes()).ok()?.parse().ok(),
+        }
+    }
+
+    pub(super) fn count(&self) -> u64 {
+        self.number().unwrap_or(0)
+    }
+
+    pub(super) fn id(&self) -> Option<EntryId> {
+        EntryId::from_bytes(self.bytes())
+    }
+
+    /// A list of names and values as an entry.
+    pub(super) fn into_entry(self, id: EntryId) -> Entry {
+        let mut fields = Vec::new();
+        self.items().for_each(|item| packed::push(&mut fields, item.bytes()));
+        Entry::from_packed(id, fields.into())
+    }
+}
+
+/// `redis::cmd` as an expression that gives the command by value.
+macro_rules! command {
+    ($name:expr $(, $argument:expr)* $(,)?) => {{
+        #[allow(unused_mut, reason = "a command may have no arguments")]
+        let mut command = redis::cmd($name);
+        $(command.arg($argument);)*
+        command
+    }};
+}
+
+pub(super) use command;

@@ -1,0 +1,70 @@
+//! Runs a Lua script by its hash, and by its text where the server does not have it.
+
+use std::sync::OnceLock;
+
+use redis::{Arg, Cmd, ToRedisArgs};
+
+use super::reply::{Reply, command};
+use super::{Result, Store};
+
+pub(super) struct Script {
+    pub(super) source: &'static str,
+    pub(super) hash: OnceLock<String>,
+}
+
+/// The files of `lua/` with these names, joined, after the prelude that all scripts share.
+macro_rules! lua {
+    ($($name:literal),+) => {{
+        static SCRIPT: $crate::store::script::Script = $crate::store::script::Script {
+            source: concat!(
+                include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/store/lua/prelude.lua")),
+                $(include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/store/lua/", $name, ".lua"))),+
+            ),
+            hash: std::sync::OnceLock::new(),
+        };
+        $crate::store::script::Call::new(&SCRIPT)
+    }};
+}
+
+pub(super) use lua;
+
+pub(super) struct Call {
+    script: &'static Script,
+    keys: Cmd,
+    arguments: Cmd,
+}
+
+impl Call {
+    pub(super) fn new(script: &'static Script) -> Self {
+        Self { script, keys: Cmd::new(), arguments: Cmd::new() }
+    }
+
+    pub(super) fn key(&mut self, key: impl ToRedisArgs) -> &mut Self {
+        self.keys.arg(key);
+        self
+    }
+
+    pub(super) fn arg(&mut self, argument: impl ToRedisArgs) -> &mut Self {
+        self.arguments.arg(argument);
+        self
+    }
+
+    pub(super) async fn run(&self, store: &Store, slot: u16) -> Result<Reply> {
+        let Script { source, hash } = self.script;
+        let hash = hash.get_or_init(|| redis::Script::new(source).get_hash().to_owned());
+        match store.run(slot, self.command("EVALSHA", hash)).await {
+            Err(error) if error.code() == "NOSCRIPT" => store.run(slot, self.command("EVAL", source)).await,
+            result => result,
+        }
+    }
+
+    fn command(&self, name: &str, script: &str) -> Cmd {
+        let mut command = command!(name, script, self.keys.args_iter().len());
+        for argument in self.keys.args_iter().chain(self.arguments.args_iter()) {
+            if let Arg::Simple(bytes) = argument {
+                command.arg(bytes);
+            }
+        }
+        command
+    }
+}

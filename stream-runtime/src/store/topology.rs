@@ -1,0 +1,138 @@
+//! Which node serves a slot: the one server, the primary that Sentinel names, or a Cluster's owner.
+
+use std::ops::RangeInclusive;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+
+use super::dial::{CONNECT_TIMEOUT, Dialer, Peer};
+use super::link::Link;
+use super::options::ConnectOptions;
+use super::reply::command;
+use super::url::{Address, Layout};
+use super::{Cause, Result, StoreError};
+use crate::Error;
+use crate::sync::lock;
+
+/// How long one node may be silent before the next is asked too.
+const STAGGER: Duration = Duration::from_millis(200);
+const ALL_SLOTS: RangeInclusive<u16> = 0..=u16::MAX;
+
+#[derive(Default)]
+struct Map {
+    primaries: Vec<(RangeInclusive<u16>, Address)>,
+    /// Whom to ask when every seed is gone.
+    nodes: Vec<Address>,
+}
+
+pub(super) struct Topology {
+    pub(super) dialer: Dialer,
+    pub(super) layout: Layout,
+    seeds: Vec<Address>,
+    map: Mutex<Map>,
+}
+
+impl Topology {
+    pub(super) fn new(options: &ConnectOptions) -> std::result::Result<Self, Error> {
+        let invalid = |problem| Error::InvalidConnection { problem };
+        let target = options.target.clone().map_err(invalid)?;
+        let dialer = Dialer::new(options, &target).map_err(invalid)?;
+        Ok(Self { dialer, layout: target.layout, seeds: target.seeds, map: Mutex::default() })
+    }
+
+    pub(super) async fn primary(&self, slot: u16) -> Result<Address> {
+        let known = || lock(&self.map).primaries.iter().find(|(slots, _)| slots.contains(&slot)).map(|it| it.1.clone());
+        if self.layout == Layout::Single {
+            return Ok(self.seeds[0].clone());
+        }
+        if let Some(address) = known() {
+            return Ok(address);
+        }
+        let map = self.discover().await?;
+        let found = map.primaries.iter().find(|(slots, _)| slots.contains(&slot)).map(|it| it.1.clone());
+        *lock(&self.map) = map;
+        found.ok_or_else(|| StoreError::new(&self.seeds[0], Cause::Unreachable, format!("no node serves slot {slot}")))
+    }
+
+    /// The node may have lost its slots, so ask again before it is used.
+    pub(super) fn doubt(&self, address: &Address) {
+        let mut map = lock(&self.map);
+        map.primaries.retain(|(_, primary)| primary != address);
+        map.nodes.sort_by_key(|node| node == address);
+    }
+
+    async fn discover(&self) -> Result<Map> {
+        let mut nodes = lock(&self.map).nodes.clone();
+        nodes.extend(self.seeds.iter().filter(|seed| !nodes.contains(seed)).cloned().collect::<Vec<_>>());
+        let (mut nodes, mut asking) = (nodes.into_iter(), FuturesUnordered::new());
+        let mut failure = StoreError::new(&self.seeds[0], Cause::Unreachable, "no node answered");
+        loop {
+            asking.extend(nodes.next().map(|node| self.ask(node)));
+            match tokio::time::timeout(STAGGER, asking.next()).await {
+                Ok(Some(Ok(map))) => return Ok(map),
+                // A refusal says more than a node that is down.
+                Ok(Some(Err(error))) if failure.cause != Cause::Rejected => failure = error,
+                Ok(None) if failure.cause == Cause::Broken => return Err(StoreError { cause: Cause::Unreachable, ..failure }),
+                Ok(None) => return Err(failure),
+                Ok(Some(Err(_))) | Err(_) => {}
+            }
+        }
+    }
+
+    async fn link(&self, address: &Address, peer: Peer) -> Result<Link> {
+        Link::over(self.dialer.dial(address, peer, "stream-runtime:discovery").await?, address).await
+    }
+
+    async fn ask(&self, node: Address) -> Result<Map> {
+        match &self.layout {
+            Layout::Sentinel { name } => self.ask_sentinel(&node, name).await,
+            _ => self.ask_cluster(&node).await,
+        }
+    }
+
+    async fn ask_sentinel(&self, sentinel: &Address, name: &str) -> Result<Map> {
+        let question = command!("SENTINEL", "get-master-addr-by-name", name);
+        let answer = self.link(sentinel, Peer::Sentinel).await?.send_one(question, CONNECT_TIMEOUT).await;
+        let [host, port] = answer.map_err(|error| misdirected(error, "Sentinel"))?.parts();
+        let Some(port) = port.number().and_then(|port| u16::try_from(port).ok()) else {
+            let problem = format!("this Sentinel knows no primary named `{name}`; check the name in the URL");
+            return Err(StoreError::new(sentinel, Cause::Rejected, problem));
+        };
+        let primary = sentinel.neighbour(&host.text(), port);
+        let [role] = self.link(&primary, Peer::Server).await?.send_one(command!("ROLE"), CONNECT_TIMEOUT).await?.parts();
+        if role.bytes() != b"master" {
+            return Err(StoreError::new(&primary, Cause::Unreachable, "Sentinel names it, but it is not the primary"));
+        }
+        Ok(Map { primaries: vec![(ALL_SLOTS, primary)], nodes: Vec::new() })
+    }
+
+    async fn ask_cluster(&self, node: &Address) -> Result<Map> {
+        let answer = self.link(node, Peer::Server).await?.send_one(command!("CLUSTER", "SLOTS"), CONNECT_TIMEOUT).await;
+        let mut map = Map::default();
+        for range in answer.map_err(|error| misdirected(error, "Cluster node"))?.items() {
+            let mut parts = range.items();
+            let mut slot = || parts.next().map_or(0, |slot| slot.count() as u16);
+            let slots = slot()..=slot();
+            for (rank, [host, port]) in parts.map(|member| member.parts()).enumerate() {
+                let address = node.neighbour(&host.text(), port.count() as u16);
+                map.primaries.extend((rank == 0).then(|| (slots.clone(), address.clone())));
+                if !map.nodes.contains(&address) {
+                    map.nodes.push(address);
+                }
+            }
+        }
+        // A node that is cut off keeps an old map, so no node is always asked first.
+        fastrand::shuffle(&mut map.nodes);
+        Ok(map)
+    }
+}
+
+fn misdirected(error: StoreError, expected: &str) -> StoreError {
+    if error.code() != "ERR" {
+        return error;
+    }
+    let problem = format!("this is no {expected} ({}); check the URL's scheme and port", error.message);
+    StoreError::new(&error.address, Cause::Rejected, problem)
+}

@@ -1,0 +1,37 @@
+//! Small rules for text that we store or show.
+
+use std::any::Any;
+
+/// Makes a name safe to join with `:`.
+pub(crate) fn escape_colons(name: &str) -> String {
+    name.replace('%', "%25").replace(':', "%3A")
+}
+
+/// At most `limit` bytes of `text`, ending in `…` if any were left out.
+pub(crate) fn cut(mut text: String, limit: usize) -> String {
+    if text.len() > limit {
+        let room = limit.saturating_sub('…'.len_utf8());
+        text.truncate((0..=room).rfind(|&at| text.is_char_boundary(at)).unwrap_or(0));
+        text.push('…');
+    }
+    text
+}
+
+/// The start of a value, quoted and with control characters escaped.
+pub(crate) fn excerpt(value: &[u8]) -> String {
+    format!("{:?}", cut(String::from_utf8_lossy(&value[..value.len().min(64)]).into_owned(), 48))
+}
+
+pub(crate) fn panic_message(panic: &(dyn Any + Send)) -> &str {
+    let literal = panic.downcast_ref::<&str>().copied();
+    literal.or_else(|| panic.downcast_ref::<String>().map(String::as_str)).unwrap_or("no message")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_cut_stays_within_its_limit_and_splits_no_character() {
+        assert_eq!(super::cut("订单订单".into(), 12), "订单订单");
+        assert_eq!(super::cut("订单订单".into(), 11), "订单…");
+    }
+}

@@ -1,6 +1,7 @@
 //! Small rules for text that we store or show.
 
 use std::any::Any;
+use std::hash::{BuildHasher, RandomState};
 
 /// Makes a name safe to join with `:`.
 pub(crate) fn escape_colons(name: &str) -> String {
@@ -20,6 +21,11 @@ pub(crate) fn cut(mut text: String, limit: usize) -> String {
 /// The start of a value, quoted and with control characters escaped.
 pub(crate) fn excerpt(value: &[u8]) -> String {
     format!("{:?}", cut(String::from_utf8_lossy(&value[..value.len().min(64)]).into_owned(), 48))
+}
+
+/// Bits from the operating system's seed. `fastrand` starts from the clock, which two containers may share.
+pub(crate) fn random() -> u64 {
+    RandomState::new().hash_one(())
 }
 
 pub(crate) fn panic_message(panic: &(dyn Any + Send)) -> &str {

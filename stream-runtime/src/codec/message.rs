@@ -59,6 +59,11 @@ impl Message {
     pub(crate) fn size(&self) -> usize {
         self.stored_fields().map(|(name, value)| name.len() + value.len()).sum()
     }
+
+    /// A little more than [`Self::size`], and quicker.
+    pub(crate) fn stored_size(&self) -> usize {
+        self.packed.len() + self.event_id.as_ref().map_or(0, String::len) + 16
+    }
 }
 
 impl fmt::Debug for Message {

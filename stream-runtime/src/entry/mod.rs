@@ -89,6 +89,11 @@ impl Entry {
         Pairs { rest: &self.packed }
     }
 
+    /// A copy that does not keep the reply that it came in alive.
+    pub(crate) fn detached(&self) -> Self {
+        if self.size() > 1 << 16 { self.clone() } else { Self::from_packed(self.id, Bytes::copy_from_slice(&self.packed)) }
+    }
+
     /// The bytes that the entry keeps in memory.
     pub(crate) fn size(&self) -> usize {
         self.packed.len()

@@ -60,6 +60,11 @@ impl Store {
         self.link(&self.topology.primary(slot).await?).await.map(drop)
     }
 
+    /// The error for a caller that has waited long enough.
+    pub(crate) fn silence(&self) -> StoreError {
+        StoreError::new(&self.topology.seeds[0], Cause::Unreachable, "no node answered in time; check the addresses")
+    }
+
     pub(super) async fn primary(&self, slot: u16) -> Result<Address> {
         self.topology.primary(slot).await
     }

@@ -30,7 +30,7 @@ struct Map {
 pub(super) struct Topology {
     pub(super) dialer: Dialer,
     pub(super) layout: Layout,
-    seeds: Vec<Address>,
+    pub(super) seeds: Vec<Address>,
     map: Mutex<Map>,
 }
 

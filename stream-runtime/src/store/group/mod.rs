@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use self::members::Position;
-pub(crate) use self::recover::{Claimed, Pending, Survey, Taken};
+pub(crate) use self::recover::{Pending, Survey, Taken};
 pub(crate) use self::settle::{Parking, Standing};
 use super::Store;
 use super::keys::Keys;
@@ -74,7 +74,7 @@ impl GroupStore {
         &self.names[owner as usize]
     }
 
-    fn stream(&self, replay: bool) -> &str {
+    pub(crate) fn stream(&self, replay: bool) -> &str {
         if replay { &self.keys.replay } else { &self.keys.stream }
     }
 

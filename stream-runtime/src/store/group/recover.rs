@@ -11,7 +11,7 @@ use crate::store::reply::{Reply, command};
 use crate::store::script::{Call, lua};
 
 /// A claim's reply may hold an entry of any size.
-const CLAIM_TIMEOUT: Duration = Duration::from_secs(30);
+const CLAIM_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// A row of the pending list.
 #[derive(Clone, Debug)]
@@ -67,15 +67,16 @@ impl GroupStore {
         Ok(Some(survey))
     }
 
-    /// A page of the pending list, of one consumer or of all. Its cost does not grow with the list.
+    /// A page of the pending list, of one consumer or of all. A `min_idle` makes Redis scan until the page is full.
     pub(crate) async fn pending(
         &self,
-        replay: bool,
+        Member { replay, id: after }: Member,
         consumer: Option<&str>,
-        after: EntryId,
+        min_idle: Duration,
         count: usize,
     ) -> Result<Vec<Pending>> {
-        let list = command!("XPENDING", self.stream(replay), &self.keys.group, format!("({after}"), "+", count, consumer);
+        let idle = (!min_idle.is_zero()).then(|| ("IDLE", millis(min_idle)));
+        let list = command!("XPENDING", self.stream(replay), &self.keys.group, idle, format!("({after}"), "+", count, consumer);
         let rows = match self.store.run(self.keys.slot, list).await {
             Err(error) if error.code() == "NOGROUP" || (replay && error.code() == "WRONGTYPE") => return Ok(Vec::new()),
             rows => rows?.items().map(Reply::parts),
@@ -109,7 +110,7 @@ impl GroupStore {
     pub(crate) async fn take_due(&self, count: usize, bytes: usize) -> Result<(Taken, Option<Duration>)> {
         let mut call = self.prepare(lua!("pending", "group", "deliver", "take_due"));
         call.arg(self.name(Owner::Recovery)).arg(bytes).arg(count);
-        let (taken, next) = if count == 0 { (Taken::default(), self.run(&call).await?.parts::<2>()[1].clone()) } else { self.take(&call).await? };
+        let (taken, next) = self.take(&call).await?;
         Ok((taken, next.number().map(Duration::from_millis)))
     }
 

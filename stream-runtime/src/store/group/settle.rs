@@ -44,7 +44,8 @@ pub(crate) struct Parking<'a> {
 }
 
 impl GroupStore {
-    /// Acknowledges entries of the main stream that have no records. Gives the oldest id still pending in the group.
+    /// Acknowledges entries of the main stream that have no records. Gives the id up to which the group
+    /// has settled everything, unless it has vanished.
     pub(crate) async fn ack(&self, ids: &[EntryId]) -> Result<Option<EntryId>> {
         let (stream, group) = (&self.keys.stream, &self.keys.group);
         let mut ack = Cmd::with_capacity(ids.len() + 3, ids.len() * 18 + 64);
@@ -58,8 +59,8 @@ impl GroupStore {
         let commands = pipeline([ack, command!("XPENDING", stream, group)]);
         let mut replies = self.store.run_all(self.keys.slot, commands).await?.into_iter();
         replies.next().transpose()?;
-        // A group that has vanished says nothing about how far it had come.
-        Ok(replies.next().and_then(Result::ok).map_or(Some(EntryId::ZERO), |summary| summary.parts::<2>()[1].id()))
+        let oldest = replies.next().and_then(Result::ok).map(|summary| summary.parts::<2>()[1].id());
+        Ok(oldest.and_then(|oldest| oldest.map(EntryId::previous).or_else(|| ids.iter().max().copied())))
     }
 
     pub(crate) async fn finish(&self, members: impl Iterator<Item = Member>) -> Result<()> {

@@ -1,0 +1,87 @@
+//! Writes the glue that registers a handler. It adds no name to the user's module.
+//!
+//! Each call that can fail to compile has the span of the tokens that would be at fault.
+
+use proc_macro_crate::{FoundCrate, crate_name};
+use proc_macro2::{Span, TokenStream};
+use quote::{quote, quote_spanned};
+use syn::Ident;
+use syn::ext::IdentExt;
+use syn::spanned::Spanned;
+
+use crate::options::{Options, Setting};
+use crate::signature::Handler;
+
+/// The runtime under whatever name the user's manifest gives it.
+struct Root(String);
+
+impl Root {
+    fn find() -> Self {
+        match crate_name("stream-runtime") {
+            Ok(FoundCrate::Name(name)) => Self(name),
+            Ok(FoundCrate::Itself) | Err(_) => Self("stream_runtime".to_owned()),
+        }
+    }
+
+    fn at(&self, span: Span) -> TokenStream {
+        let name = Ident::new(&self.0, span);
+        quote_spanned!(span=> ::#name)
+    }
+}
+
+/// A variable that cannot be confused with any of the user's names.
+fn local(name: &str, at: Span) -> Ident {
+    Ident::new(&format!("__{name}"), Span::mixed_site().located_at(at))
+}
+
+pub(crate) fn registration(options: &Options, handler: &Handler) -> TokenStream {
+    let (found, function) = (Root::find(), &handler.name);
+    let (root, name) = (found.at(Span::call_site()), function.unraw().to_string());
+    let setters = options.settings.iter().filter(|it| it.has_setter()).map(|Setting { name, value, .. }| quote!(.#name(#value)));
+    let bind = bind(&found, options, handler);
+    quote! {
+        #root::__private::submit! {
+            #root::__private::Registration {
+                name: #name,
+                function: || #root::__private::type_of(&#function),
+                options: || #root::__private::options()#(#setters)*,
+                bind: #bind,
+            }
+        }
+    }
+}
+
+fn bind(found: &Root, options: &Options, handler: &Handler) -> TokenStream {
+    let Handler { name: function, arguments, output, .. } = handler;
+    let [binder, payload, run] = ["binder", "payload", "run"].map(|name| local(name, Span::call_site()));
+    let names: Vec<_> = (0..arguments.len()).map(|at| local(&format!("argument_{at}"), Span::call_site())).collect();
+    let providers = arguments.iter().map(|argument| {
+        let root = found.at(argument.span());
+        quote_spanned!(argument.span()=> #root::__private::bind::<#argument>)
+    });
+    let (decoder, root) = (decoder(found, options, handler), found.at(output.span()));
+    let outcome = quote_spanned!(output.span()=> #root::__private::outcome::<#output>);
+    let root = found.at(function.span());
+    let running = quote_spanned!(function.span()=> #root::__private::boxed(async move { #outcome(#function(#payload, #(#names),*).await) }));
+    let call = if options.get("batch").is_some() { quote!(batched) } else { quote!(each) };
+    quote! {
+        |#binder| {
+            #(let #names = #providers(#binder)?;)*
+            ::core::result::Result::Ok(#decoder.#call(move |#payload, #run| {
+                #(let #names = #names(#run);)*
+                #running
+            }))
+        }
+    }
+}
+
+fn decoder(found: &Root, options: &Options, handler: &Handler) -> TokenStream {
+    let (payload, root) = (&handler.payload, found.at(handler.payload.span()));
+    let codec = options.get("codec").map_or_else(|| quote_spanned!(payload.span()=> #root::Fields), |it| it.value.clone());
+    let fields = ["idempotency_key"].into_iter().filter_map(|name| options.get(name));
+    let fields = fields.map(|Setting { name, value, span, .. }| {
+        let (root, payload) = (found.at(*span), local("payload", *span));
+        quote_spanned!(*span=> .#name(|#payload| #root::__private::key(&#payload.#value)))
+    });
+    quote_spanned!(payload.span()=> #root::__private::Decoder::<#payload>::new(#codec)#(#fields)*)
+}

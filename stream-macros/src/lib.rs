@@ -1,0 +1,42 @@
+//! The attribute macros of `stream-runtime`. Depend on that crate, which exports them.
+
+mod expand;
+mod options;
+mod signature;
+
+use proc_macro::TokenStream;
+
+use crate::options::{Attribute, Options};
+
+/// Makes an async function the handler of a stream's entries.
+///
+/// The function stays as written, so a unit test can call it. Its first argument is the payload: whatever its codec
+/// decodes, or the raw `Entry`. The rest, in any order, are `State<T>`, `Delivery` and `Publisher`. It returns `()` or
+/// `Result<(), E>`, where `E` converts into `HandlerError`.
+///
+/// | Option | Default | Meaning |
+/// |---|---|---|
+/// | `stream`, `group` | required | A string literal or a `&'static str` constant |
+/// | `max_retries` | 5 | Retries after the first attempt. It caps every policy |
+/// | `idle` | `"60s"` | How long a silent consumer keeps its entries before another takes them |
+/// | `retry` | `Exponential::default()` | Any `RetryPolicy` |
+/// | `alert_after` | 3 | From this failure on, each is a warning and an alert event |
+/// | `timeout` | `"30m"` | A run is cancelled and fails after this. `"none"` turns it off |
+/// | `concurrency` | 16 | Runs at once in one process |
+/// | `start` | `"beginning"` | Where a new group starts: `"beginning"`, `"latest"`, or after an id |
+/// | `codec` | `Fields` | `Json::field("payload")`, or your own `Codec` |
+/// | `dead_letter` | `{stream}:group:dead` | Another name for the dead-letter stream |
+/// | `idempotency_key` | the event id, or else the entry's id | A field of the payload |
+/// | `batch` | off | Up to this many entries a run. The payload is a `Vec<T>` |
+#[proc_macro_attribute]
+pub fn stream_handler(options: TokenStream, item: TokenStream) -> TokenStream {
+    handler(Attribute::Stream, options.into(), item.into()).into()
+}
+
+/// The function is kept whatever happens, so that one mistake gives one error.
+fn handler(attribute: Attribute, options: proc_macro2::TokenStream, item: proc_macro2::TokenStream) -> proc_macro2::TokenStream {
+    let registration = Options::parse(attribute, options)
+        .and_then(|options| Ok(expand::registration(&options, &signature::Handler::parse(item.clone(), &options)?)))
+        .unwrap_or_else(syn::Error::into_compile_error);
+    quote::quote!(#item #registration)
+}

@@ -1,0 +1,200 @@
+//! Reads and checks what stands between the attribute's parentheses.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, quote};
+use syn::parse::{ParseStream, Parser};
+use syn::{Error, Expr, ExprLit, Ident, Lit, LitStr, Result, Token};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Attribute {
+    Stream,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Name,
+    /// With the least value.
+    Number(u64),
+    /// With the least value in milliseconds.
+    Duration(u128),
+    Timeout,
+    Start,
+    Expression,
+    /// A field of the payload.
+    Field,
+}
+
+/// Each option with a value to show in messages.
+const STREAM_OPTIONS: &[(&str, Kind, &str)] = &[
+    ("stream", Kind::Name, "\"orders\""),
+    ("group", Kind::Name, "\"workers\""),
+    ("max_retries", Kind::Number(0), "5"),
+    ("idle", Kind::Duration(100), "\"60s\""),
+    ("retry", Kind::Expression, "Exponential::default()"),
+    ("alert_after", Kind::Number(1), "3"),
+    ("timeout", Kind::Timeout, "\"30m\""),
+    ("concurrency", Kind::Number(1), "16"),
+    ("start", Kind::Start, "\"latest\""),
+    ("codec", Kind::Expression, "Json::field(\"payload\")"),
+    ("dead_letter", Kind::Name, "\"orders:dead\""),
+    ("idempotency_key", Kind::Field, "\"order_id\""),
+    ("batch", Kind::Number(1), "100"),
+];
+
+pub(crate) struct Setting {
+    pub(crate) name: Ident,
+    /// An expression, or the path of a field.
+    pub(crate) value: TokenStream,
+    pub(crate) span: Span,
+    kind: Kind,
+}
+
+impl Setting {
+    /// Whether `Options` has a setter for it. The others belong to the payload's type.
+    pub(crate) fn has_setter(&self) -> bool {
+        self.kind != Kind::Field && self.name != "codec"
+    }
+}
+
+pub(crate) struct Options {
+    pub(crate) attribute: Attribute,
+    pub(crate) settings: Vec<Setting>,
+}
+
+impl Options {
+    pub(crate) fn parse(attribute: Attribute, tokens: TokenStream) -> Result<Self> {
+        let mut options = Self { attribute, settings: Vec::new() };
+        let parse_all = |input: ParseStream<'_>| {
+            while !input.is_empty() {
+                let setting = options.setting(input)?;
+                options.settings.push(setting);
+                if !input.is_empty() {
+                    input.parse::<Token![,]>().map_err(|error| Error::new(error.span(), "put a comma between options"))?;
+                }
+            }
+            Ok(())
+        };
+        parse_all.parse2(tokens)?;
+        options.check()?;
+        Ok(options)
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&Setting> {
+        self.settings.iter().find(|setting| setting.name == name)
+    }
+
+    fn known(&self) -> &'static [(&'static str, Kind, &'static str)] {
+        match self.attribute {
+            Attribute::Stream => STREAM_OPTIONS,
+        }
+    }
+
+    fn setting(&self, input: ParseStream<'_>) -> Result<Setting> {
+        let (first, _, example) = self.known()[0];
+        let unnamed = |error: Error| Error::new(error.span(), format!("options have names, as in `{first} = {example}`"));
+        let name: Ident = input.parse().map_err(unnamed)?;
+        let &(_, kind, example) = self.known().iter().find(|(known, ..)| name == known).ok_or_else(|| self.unknown(&name))?;
+        if self.get(&name.to_string()).is_some() {
+            return Err(Error::new(name.span(), format!("`{name}` is given twice; remove one")));
+        }
+        if input.parse::<Token![=]>().is_err() || input.is_empty() || input.peek(Token![,]) {
+            return Err(Error::new(name.span(), format!("`{name}` needs a value, as in `{name} = {example}`")));
+        }
+        let expression: Expr = input.parse()?;
+        let value = value(kind, &expression, example).map_err(|problem| Error::new_spanned(&expression, format!("`{name}` {problem}")))?;
+        Ok(Setting { name, value, span: syn::spanned::Spanned::span(&expression), kind })
+    }
+
+    fn unknown(&self, name: &Ident) -> Error {
+        let (written, names) = (name.to_string(), self.known().iter().map(|(known, ..)| *known));
+        let likeness = |known: &str| if known.contains(&written) { 0.9 } else { strsim::jaro(&written, known) };
+        let closest = names.clone().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).filter(|it| likeness(it) > 0.75);
+        let hint = match closest {
+            Some(closest) => format!("the closest is `{closest}`"),
+            None => format!("the options are {}", names.collect::<Vec<_>>().join(", ")),
+        };
+        Error::new(name.span(), format!("unknown option `{name}`; {hint}"))
+    }
+
+    fn check(&self) -> Result<()> {
+        for (name, _, example) in &self.known()[..2] {
+            if self.get(name).is_none() {
+                return Err(Error::new(Span::call_site(), format!("`{name}` is missing; add `{name} = {example}`")));
+            }
+        }
+        Ok(())
+    }
+}
+
+type Checked = std::result::Result<TokenStream, String>;
+
+/// A `macro_rules!` macro wraps what it passes on in an invisible group.
+fn literal(expression: &Expr) -> Option<&Lit> {
+    match expression {
+        Expr::Group(group) => literal(&group.expr),
+        Expr::Lit(ExprLit { lit, .. }) => Some(lit),
+        _ => None,
+    }
+}
+
+fn value(kind: Kind, expression: &Expr, example: &str) -> Checked {
+    match (kind, literal(expression)) {
+        (Kind::Name, Some(Lit::Str(name))) if name.value().is_empty() => Err(format!("is empty; write a name such as {example}")),
+        (Kind::Name, Some(Lit::Str(_))) | (Kind::Expression, None) => Ok(expression.to_token_stream()),
+        (Kind::Number(least), Some(Lit::Int(number))) => match number.base10_parse::<u64>() {
+            Ok(number) if number >= least => Ok(expression.to_token_stream()),
+            _ => Err(format!("must be at least {least}")),
+        },
+        (Kind::Timeout, Some(Lit::Str(text))) if text.value().trim().eq_ignore_ascii_case("none") => {
+            Ok(quote!(::core::option::Option::None))
+        }
+        (Kind::Timeout, Some(Lit::Str(text))) => duration(&text.value(), 1),
+        (Kind::Duration(least), Some(Lit::Str(text))) => duration(&text.value(), least),
+        (Kind::Duration(_) | Kind::Timeout, Some(Lit::Int(number))) if number.suffix().is_empty() => duration(number.base10_digits(), 0),
+        (Kind::Start, Some(Lit::Str(text))) => start(text),
+        (Kind::Field, Some(Lit::Str(text))) => field(text),
+        (Kind::Field, None) | (_, Some(_)) => Err(format!("takes a value such as `{example}`")),
+        (Kind::Number(least), None) if matches!(expression, Expr::Unary(_)) => Err(format!("must be at least {least}")),
+        // A constant, which the compiler and `build` check.
+        (_, None) => Ok(expression.to_token_stream()),
+    }
+}
+
+fn duration(text: &str, least_millis: u128) -> Checked {
+    let text = text.trim();
+    if text.parse::<f64>().is_ok() {
+        return Err(format!("needs a unit: write \"{text}s\" or \"{text}ms\""));
+    }
+    // A capital M would be read as months.
+    if text.contains('M') {
+        return Err("has an unclear unit: write minutes as \"m\", and milliseconds as \"ms\"".to_owned());
+    }
+    let parsed = humantime::parse_duration(&text.to_lowercase());
+    let duration = parsed.map_err(|_| "is not a duration; write one like \"500ms\", \"60s\", \"5m\" or \"1h 30m\"")?;
+    if duration.as_millis() < least_millis {
+        return Err(format!("must be at least \"{least_millis}ms\""));
+    }
+    let (seconds, nanos) = (duration.as_secs(), duration.subsec_nanos());
+    Ok(quote!(::core::time::Duration::new(#seconds, #nanos)))
+}
+
+fn start(text: &LitStr) -> Checked {
+    let written = text.value().trim().to_ascii_lowercase();
+    let is_id = written.splitn(2, '-').all(|part| part.parse::<u64>().is_ok());
+    if is_id || ["beginning", "latest", "$"].contains(&written.as_str()) {
+        return Ok(text.to_token_stream());
+    }
+    Err("must be \"beginning\", \"latest\" or an entry id such as \"1767225600000-0\"".to_owned())
+}
+
+fn field(text: &LitStr) -> Checked {
+    let part = |name: &str| {
+        let raw = || syn::parse_str::<Ident>(&format!("r#{name}"));
+        let mut name = syn::parse_str::<Ident>(name).or_else(|_| raw())?;
+        name.set_span(text.span());
+        Ok(name)
+    };
+    let path: Result<Vec<Ident>> = text.value().trim().split('.').map(part).collect();
+    let path = path.map_err(|_| "names a field of the payload as Rust spells it, such as \"order_id\"")?;
+    Ok(quote!(#(#path).*))
+}

@@ -1,0 +1,87 @@
+//! Checks that a function can be a handler.
+
+use proc_macro2::TokenStream;
+use syn::{Error, FnArg, GenericArgument, Ident, ItemFn, PathArguments, PathSegment, Result, ReturnType, Type};
+
+use crate::options::Options;
+
+pub(crate) struct Handler {
+    pub(crate) name: Ident,
+    /// What the codec decodes: the first argument, or the item of a batch.
+    pub(crate) payload: Type,
+    pub(crate) arguments: Vec<Type>,
+    pub(crate) output: Type,
+}
+
+fn refuse<T>(tokens: impl quote::ToTokens, message: &str) -> Result<T> {
+    Err(Error::new_spanned(tokens, message))
+}
+
+impl Handler {
+    pub(crate) fn parse(item: TokenStream, options: &Options) -> Result<Self> {
+        let not_a_function = |error: Error| Error::new(error.span(), "a handler is a function; put this on an `async fn`");
+        let signature = syn::parse2::<ItemFn>(item).map_err(not_a_function)?.sig;
+        let mut types = Vec::new();
+        for input in &signature.inputs {
+            match input {
+                FnArg::Typed(argument) => types.push(owned(&argument.ty)?),
+                FnArg::Receiver(_) => {
+                    return refuse(input, "a handler cannot take `self`; make it a free function that takes `State<T>`");
+                }
+            }
+        }
+        if signature.asyncness.is_none() {
+            return refuse(signature.fn_token, "a handler must be async; write `async fn`");
+        }
+        if !signature.generics.params.is_empty() {
+            return refuse(&signature.generics, "a handler cannot be generic; name concrete types, and call generic code from it");
+        }
+        let first = "the first argument is the payload; add one, such as `order: Order` or `entry: Entry`";
+        let (payload, arguments) = match types.split_first() {
+            None => return refuse(&signature.ident, first),
+            Some((payload, _)) if is_named(payload, "State") && inner(payload).is_some() => return refuse(payload, first),
+            Some((payload, arguments)) => (item_type(payload, arguments, options)?, arguments.to_vec()),
+        };
+        let output = match signature.output {
+            ReturnType::Default => syn::parse_quote!(()),
+            ReturnType::Type(_, output) => *output,
+        };
+        Ok(Self { name: signature.ident, payload, arguments, output })
+    }
+}
+
+fn owned(argument: &Type) -> Result<Type> {
+    match argument {
+        Type::Group(group) => owned(&group.elem),
+        Type::ImplTrait(_) => refuse(argument, "a handler cannot be generic; name a concrete type"),
+        Type::Reference(_) => refuse(argument, "a handler owns its arguments; remove the `&`"),
+        _ => Ok(argument.clone()),
+    }
+}
+
+fn item_type(payload: &Type, arguments: &[Type], options: &Options) -> Result<Type> {
+    if options.get("batch").is_none() {
+        return Ok(payload.clone());
+    }
+    if let Some(delivery) = arguments.iter().find(|argument| is_named(argument, "Delivery")) {
+        return refuse(delivery, "a batch has no one `Delivery`; remove it, and take `Vec<Entry>` if you need the ids");
+    }
+    match inner(payload) {
+        Some(item) if is_named(payload, "Vec") => Ok(item.clone()),
+        _ => refuse(payload, "with `batch` the payload is a `Vec`; write `Vec<..>` around this type"),
+    }
+}
+
+fn last_segment(written: &Type) -> Option<&PathSegment> {
+    if let Type::Path(path) = written { path.path.segments.last() } else { None }
+}
+
+fn is_named(written: &Type, name: &str) -> bool {
+    last_segment(written).is_some_and(|segment| segment.ident == name)
+}
+
+/// The `T` of `Name<T>`.
+fn inner(written: &Type) -> Option<&Type> {
+    let PathArguments::AngleBracketed(arguments) = &last_segment(written)?.arguments else { return None };
+    if let GenericArgument::Type(inner) = arguments.args.first()? { Some(inner) } else { None }
+}

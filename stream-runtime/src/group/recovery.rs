@@ -1,0 +1,131 @@
+//! Takes entries that are due or abandoned, beside the reader.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+
+use super::sweep::{self, CLAIM_BYTES, Sweep};
+use super::table::Taker;
+use super::{Group, Lane};
+use crate::store::Result;
+use crate::store::group::Owner;
+use crate::sync::lock;
+
+/// Keeps a retry that another process scheduled within 1 s of its due time.
+const MAX_POLL: Duration = Duration::from_millis(750);
+const MAX_SWEEP_INTERVAL: Duration = Duration::from_secs(15);
+
+/// Notices a pause, and due times that others have set.
+pub(super) async fn watch(group: Arc<Group>, lane: usize) {
+    let (lane, mut outage) = (&group.lanes[lane], group.outage());
+    let watching = async {
+        loop {
+            match lane.store.poll().await {
+                Ok((paused, scheduled)) => {
+                    outage.over();
+                    group.table.set_paused(lane.index, paused);
+                    if scheduled {
+                        lane.scheduled.notify_one();
+                    }
+                    tokio::time::sleep((group.handler.options.idle / 8).min(MAX_POLL)).await;
+                }
+                Err(error) => outage.failed(&error).await,
+            }
+        }
+    };
+    group.context.stop.unless_begun(watching).await;
+}
+
+pub(super) async fn recover(group: Arc<Group>, lane: usize) {
+    let (lane, mut outage, now) = (&group.lanes[lane], group.outage(), Instant::now());
+    let sweep = Some(Sweep::own(lane, Owner::Recovery));
+    let mut recovery = Recovery { group: &group, lane, sweep, next_due: None, next_sweep: now, next_tidy: now, look: false };
+    let recovering = async {
+        loop {
+            match recovery.step().await {
+                Ok(()) => {
+                    outage.over();
+                    recovery.rest().await;
+                }
+                Err(error) => {
+                    // A claim may have gone through without its reply.
+                    recovery.sweep = Some(Sweep::own(lane, Owner::Recovery));
+                    outage.failed(&error).await;
+                }
+            }
+        }
+    };
+    group.context.stop.unless_begun(recovering).await;
+}
+
+struct Recovery<'a> {
+    group: &'a Group,
+    lane: &'a Lane,
+    sweep: Option<Sweep>,
+    next_due: Option<Instant>,
+    next_sweep: Instant,
+    next_tidy: Instant,
+    /// `next_due` may be out of date.
+    look: bool,
+}
+
+impl Recovery<'_> {
+    /// One page of each kind of work, so that neither starves the other.
+    async fn step(&mut self) -> Result<()> {
+        if self.next_due.is_some_and(|due| due <= Instant::now()) {
+            self.take_due().await?;
+        } else if std::mem::take(&mut self.look) {
+            let (_, next) = self.lane.store.take_due(0, 0).await?;
+            self.next_due = next.map(|delay| Instant::now() + delay);
+        }
+        if let Some(sweep) = &mut self.sweep {
+            if !sweep.step(self.group, self.lane).await? {
+                self.sweep = None;
+            }
+        } else if self.next_sweep <= Instant::now() {
+            self.survey().await?;
+        }
+        Ok(())
+    }
+
+    async fn rest(&mut self) {
+        let until = self.next_due.map_or(self.next_sweep, |due| due.min(self.next_sweep));
+        let scheduled = self.lane.scheduled.notified();
+        self.look |= if self.sweep.is_some() || self.look || until <= Instant::now() {
+            scheduled.now_or_never().is_some()
+        } else {
+            tokio::time::timeout_at(until.into(), scheduled).await.is_ok()
+        };
+    }
+
+    async fn take_due(&mut self) -> Result<()> {
+        let taker = Taker { lane: self.lane.index, owner: Owner::Recovery };
+        let room = self.group.table.room(taker, self.group.handler.options.sweep_page_size).await;
+        let asked = Instant::now();
+        let (taken, next) = self.lane.store.take_due(room.entries, room.bytes.min(CLAIM_BYTES)).await?;
+        (self.next_due, self.look) = (next.map(|delay| Instant::now() + delay), false);
+        sweep::hold(self.group, taker, taken, asked);
+        Ok(())
+    }
+
+    async fn survey(&mut self) -> Result<()> {
+        let (options, now) = (&self.group.handler.options, Instant::now());
+        let interval = options.sweep_interval.unwrap_or((options.idle / 4).min(MAX_SWEEP_INTERVAL));
+        let Some(survey) = self.lane.store.survey().await? else {
+            // The reader is about to create the group.
+            self.next_sweep = now + interval.min(Duration::from_millis(250));
+            return Ok(());
+        };
+        self.next_sweep = now + interval;
+        self.lane.saw_floor(survey.floor);
+        if lock(&self.lane.contact).allows_sweep(options.idle, now) {
+            self.sweep = Some(Sweep::of(survey, options.idle));
+        }
+        if self.next_tidy <= now {
+            self.next_tidy = now + options.idle / 2;
+            self.lane.store.tidy(options.idle * 2).await?;
+        }
+        Ok(())
+    }
+}

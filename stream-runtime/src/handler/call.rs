@@ -1,0 +1,114 @@
+//! One call of a handler. Every way to consume goes through here.
+
+use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::task::{Context, Poll};
+
+use tracing::Span;
+
+use super::Handler;
+use super::argument::Attempt;
+use super::callable::Running;
+use crate::codec::CodecError;
+use crate::consumer::Stop;
+use crate::retry::{FailureKind, HandlerError};
+use crate::text;
+
+pub(crate) enum Outcome {
+    Succeeded,
+    Faulted(Fault),
+    /// By a stop. What it had done by then is unknown.
+    Cancelled,
+}
+
+pub(crate) enum Fault {
+    Failed(FailureKind, HandlerError),
+    Undecodable(CodecError),
+}
+
+impl Fault {
+    pub(crate) fn crash() -> Self {
+        Self::Failed(FailureKind::Crash, "the process died while it ran this entry".into())
+    }
+}
+
+impl Handler {
+    /// Decodes and runs one entry. `on_wait` is called if the run does not end at its first poll.
+    #[inline]
+    pub(crate) async fn run(&self, attempt: Attempt<'_>, stop: &Stop, on_wait: impl FnOnce()) -> Outcome {
+        match self.callable.start(attempt) {
+            Ok(running) => self.drive(running, span(&attempt), stop, on_wait).await,
+            Err(error) => Outcome::Faulted(Fault::Undecodable(error)),
+        }
+    }
+
+    /// Runs those of the entries that can be decoded, and lists the others by position.
+    pub(crate) async fn run_batch(
+        &self,
+        attempts: &[Attempt<'_>],
+        stop: &Stop,
+        on_wait: impl FnOnce(),
+    ) -> (Outcome, Vec<(usize, CodecError)>) {
+        let mut refused = Vec::new();
+        let outcome = match self.callable.start_batch(attempts, &mut refused) {
+            Some(running) => self.drive(running, span(&attempts[0]), stop, on_wait).await,
+            None => Outcome::Succeeded,
+        };
+        (outcome, refused)
+    }
+
+    #[inline]
+    async fn drive(&self, running: Running, span: Span, stop: &Stop, on_wait: impl FnOnce()) -> Outcome {
+        let mut run = Guarded { running: Some(running), span };
+        // A run that is done at once pays for no timer.
+        if let Poll::Ready(outcome) = poll_fn(|context| Poll::Ready(run.poll(context))).await {
+            return outcome;
+        }
+        on_wait();
+        let timeout = self.options.timeout;
+        tokio::select! {
+            biased;
+            outcome = poll_fn(|context| run.poll(context)) => outcome,
+            () = tokio::time::sleep(timeout.unwrap_or_default()), if timeout.is_some() => {
+                let error = format!("the handler timed out after {:?}", timeout.unwrap_or_default());
+                Outcome::Faulted(Fault::Failed(FailureKind::Timeout, error.into()))
+            }
+            () = stop.grace_over() => Outcome::Cancelled,
+        }
+    }
+}
+
+#[inline]
+fn span(attempt: &Attempt<'_>) -> Span {
+    let Attempt { origin, entry, number, .. } = attempt;
+    let (handler, stream, group) = (origin.handler, &origin.stream, &origin.group);
+    tracing::info_span!("run", handler, stream, group, id = %entry.id(), attempt = number)
+}
+
+/// Catches a panic in a poll, and in the drop that cancels a run.
+struct Guarded {
+    running: Option<Running>,
+    span: Span,
+}
+
+impl Guarded {
+    #[inline]
+    fn poll(&mut self, context: &mut Context<'_>) -> Poll<Outcome> {
+        let Some(running) = &mut self.running else { return Poll::Pending };
+        let _entered = self.span.enter();
+        let (kind, error) = match catch_unwind(AssertUnwindSafe(|| running.as_mut().poll(context))) {
+            Ok(Poll::Pending) => return Poll::Pending,
+            Ok(Poll::Ready(Ok(()))) => return Poll::Ready(Outcome::Succeeded),
+            Ok(Poll::Ready(Err(error))) => (FailureKind::Error, error),
+            Err(panic) => (FailureKind::Panic, format!("the handler panicked: {}", text::panic_message(&*panic)).into()),
+        };
+        Poll::Ready(Outcome::Faulted(Fault::Failed(kind, error)))
+    }
+}
+
+impl Drop for Guarded {
+    #[inline]
+    fn drop(&mut self) {
+        _ = catch_unwind(AssertUnwindSafe(|| self.running = None));
+    }
+}

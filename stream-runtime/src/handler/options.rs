@@ -1,0 +1,167 @@
+//! A handler's options: what its attribute says, and what `configure` changes.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::entry::EntryId;
+use crate::retry::{Exponential, RetryPolicy};
+
+/// Longer durations overflow a clock.
+const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
+
+/// The options of one handler, for [`Builder::configure`](crate::Builder::configure). They start as its attribute
+/// sets them, and `build` checks them.
+#[derive(Clone)]
+#[must_use]
+pub struct Options {
+    pub(crate) stream: String,
+    pub(crate) group: String,
+    pub(crate) max_retries: u32,
+    pub(crate) idle: Duration,
+    pub(crate) retry: Arc<dyn RetryPolicy>,
+    pub(crate) alert_after: u32,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) concurrency: usize,
+    start: String,
+    pub(crate) dead_letter: Option<String>,
+    pub(crate) batch: Option<usize>,
+    pub(crate) read_ahead_bytes: usize,
+    pub(crate) sweep_interval: Option<Duration>,
+    pub(crate) sweep_page_size: usize,
+    pub(crate) sweep_share: f64,
+}
+
+impl Options {
+    pub(crate) fn new() -> Self {
+        Self {
+            stream: String::new(),
+            group: String::new(),
+            max_retries: 5,
+            idle: Duration::from_secs(60),
+            retry: Arc::new(Exponential::default()),
+            alert_after: 3,
+            timeout: Some(Duration::from_secs(30 * 60)),
+            concurrency: 16,
+            start: "beginning".to_owned(),
+            dead_letter: None,
+            batch: None,
+            read_ahead_bytes: 64 << 20,
+            sweep_interval: None,
+            sweep_page_size: 256,
+            sweep_share: 0.5,
+        }
+    }
+
+    /// The stream to consume.
+    pub fn stream(self, stream: impl Into<String>) -> Self {
+        Self { stream: stream.into(), ..self }
+    }
+
+    /// The consumer group, which is created if it does not exist.
+    pub fn group(self, group: impl Into<String>) -> Self {
+        Self { group: group.into(), ..self }
+    }
+
+    /// Retries after the first attempt: with 5, the default, a failing handler runs 6 times. It caps every policy.
+    pub fn max_retries(self, max_retries: u32) -> Self {
+        Self { max_retries, ..self }
+    }
+
+    /// How long a silent consumer keeps its entries before another takes them. The default is 60 s, the least 100 ms.
+    pub fn idle(self, idle: Duration) -> Self {
+        Self { idle: idle.min(CENTURY), ..self }
+    }
+
+    /// The policy that decides when a failed entry runs again. The default is [`Exponential`].
+    pub fn retry(self, policy: impl RetryPolicy) -> Self {
+        Self { retry: Arc::new(policy), ..self }
+    }
+
+    /// From this failure of an entry on, each is a warning and an alert event. The default is 3.
+    pub fn alert_after(self, alert_after: u32) -> Self {
+        Self { alert_after, ..self }
+    }
+
+    /// Cancels and fails a run after this, 30 minutes by default. `None` turns that off.
+    pub fn timeout(self, timeout: impl Into<Option<Duration>>) -> Self {
+        Self { timeout: timeout.into().filter(|timeout| *timeout < CENTURY), ..self }
+    }
+
+    /// Runs at once in one process. The default is 16, the most 100,000.
+    pub fn concurrency(self, concurrency: usize) -> Self {
+        Self { concurrency, ..self }
+    }
+
+    /// Where a new group starts: `"beginning"`, which is the default, `"latest"`, or after an id.
+    pub fn start(self, start: impl fmt::Display) -> Self {
+        Self { start: start.to_string(), ..self }
+    }
+
+    /// Another name for the dead-letter stream. On a Cluster it must lie in the stream's slot.
+    pub fn dead_letter(self, stream: impl Into<String>) -> Self {
+        Self { dead_letter: Some(stream.into()), ..self }
+    }
+
+    /// The most entries in one run, for a handler whose attribute has `batch`.
+    pub fn batch(self, entries: usize) -> Self {
+        Self { batch: Some(entries), ..self }
+    }
+
+    /// The most bytes of entries to hold in memory, 64 MiB by default. A larger entry runs alone.
+    pub fn read_ahead_bytes(self, read_ahead_bytes: usize) -> Self {
+        Self { read_ahead_bytes, ..self }
+    }
+
+    /// How often to look for abandoned entries. The default is a quarter of `idle`, and at most 15 s.
+    pub fn sweep_interval(self, interval: Duration) -> Self {
+        Self { sweep_interval: Some(interval.min(CENTURY)), ..self }
+    }
+
+    /// The most abandoned or due entries to take in one command. The default is 256.
+    pub fn sweep_page_size(self, sweep_page_size: usize) -> Self {
+        Self { sweep_page_size, ..self }
+    }
+
+    /// The share of the runs that abandoned and due entries get while new ones wait too. The default is 0.5.
+    pub fn sweep_share(self, sweep_share: f64) -> Self {
+        Self { sweep_share, ..self }
+    }
+
+    /// The id after which a new group starts, or `None` for the latest.
+    pub(crate) fn start_after(&self) -> Option<EntryId> {
+        self.parse_start().unwrap_or(Some(EntryId::ZERO))
+    }
+
+    fn parse_start(&self) -> Result<Option<EntryId>, String> {
+        match self.start.trim().to_ascii_lowercase().as_str() {
+            "beginning" => Ok(Some(EntryId::ZERO)),
+            "latest" | "$" => Ok(None),
+            id => id.parse().map(Some).map_err(|_| format!("`start` is {id:?}; write \"beginning\", \"latest\" or an entry id")),
+        }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), String> {
+        self.parse_start()?;
+        let rules = [
+            (!self.stream.is_empty(), "`stream` is empty; name the stream to consume"),
+            (!self.group.is_empty(), "`group` is empty; give it a name"),
+            (self.dead_letter.as_deref() != Some(""), "`dead_letter` is empty; name a stream, or leave it out"),
+            (self.idle >= Duration::from_millis(100), "`idle` must be at least 100 ms"),
+            (self.timeout != Some(Duration::ZERO), "`timeout` is zero; pass `None` to turn it off"),
+            ((1..=100_000).contains(&self.concurrency), "`concurrency` must be from 1 to 100,000"),
+            (self.batch.is_none_or(|batch| (1..=100_000).contains(&batch)), "`batch` must be from 1 to 100,000"),
+            (self.read_ahead_bytes > 0, "`read_ahead_bytes` must be at least 1"),
+            (self.sweep_interval != Some(Duration::ZERO), "`sweep_interval` must be above zero"),
+            ((1..=10_000).contains(&self.sweep_page_size), "`sweep_page_size` must be from 1 to 10,000"),
+            (self.sweep_share > 0.0 && self.sweep_share <= 1.0, "`sweep_share` must be above 0 and at most 1"),
+        ];
+        rules.iter().find(|(holds, _)| !holds).map_or(Ok(()), |(_, problem)| Err((*problem).to_owned()))
+    }
+}
+
+impl fmt::Debug for Options {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Options").field("stream", &self.stream).field("group", &self.group).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,25 @@
+use std::any::TypeId;
+
+use super::Options;
+use super::argument::Binder;
+use super::callable::Bound;
+use crate::Error;
+
+/// What an attribute leaves for the builder to find.
+pub struct Registration {
+    /// The function's name.
+    pub name: &'static str,
+    /// The function's own type, which no other function has.
+    pub function: fn() -> TypeId,
+    /// The attribute's options.
+    pub options: fn() -> Options,
+    /// Resolves the function's arguments.
+    pub bind: fn(&Binder<'_>) -> Result<Bound, Error>,
+}
+
+inventory::collect!(Registration);
+
+/// Names a type that cannot be written, such as a function's.
+pub fn type_of<F: 'static>(_: &F) -> TypeId {
+    TypeId::of::<F>()
+}

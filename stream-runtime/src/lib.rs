@@ -1,0 +1,64 @@
+//! Consume Redis Streams with annotated async functions.
+//!
+//! Put [`macro@stream_handler`] on a function and start one [`Runtime`]. It decodes each entry, acknowledges it after
+//! success, recovers a dead worker's entries, retries under your [`RetryPolicy`], and keeps what fails for good as a
+//! dead letter. Delivery is at least once.
+//!
+//! ```no_run
+//! use stream_runtime::{HandlerError, Runtime, stream_handler};
+//!
+//! #[derive(serde::Deserialize)]
+//! struct Order {
+//!     order_id: u64,
+//! }
+//!
+//! #[stream_handler(stream = "orders", group = "workers", max_retries = 5, idle = "60s")]
+//! async fn charge(order: Order) -> Result<(), HandlerError> {
+//!     println!("charging order {}", order.order_id);
+//!     Ok(())
+//! }
+//!
+//! #[tokio::main]
+//! async fn main() -> Result<(), stream_runtime::Error> {
+//!     Runtime::builder("redis://127.0.0.1:6379").discover().build()?.run().await
+//! }
+//! ```
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
+mod codec;
+mod consumer;
+mod delivery;
+mod entry;
+mod error;
+mod group;
+mod handler;
+mod publisher;
+mod report;
+mod retry;
+mod runtime;
+mod store;
+mod sync;
+#[cfg(feature = "testing")]
+mod testing;
+mod text;
+
+#[doc(hidden)]
+#[path = "private.rs"]
+pub mod __private;
+
+pub use stream_macros::stream_handler;
+
+pub use crate::codec::{Codec, CodecError, Encode, Fields, Json, Message};
+pub use crate::delivery::Delivery;
+pub use crate::entry::{DeadLetter, DeadReason, Entry, EntryId, ParseIdError};
+pub use crate::error::Error;
+pub use crate::handler::{Options, State};
+pub use crate::publisher::Publisher;
+pub use crate::report::{Event, EventKind, HandlerState, HandlerStatus};
+pub use crate::retry::{
+    Exponential, Failure, FailureKind, Fixed, HandlerError, MarkedError, ResultExt, RetryDecision, RetryPolicy, Schedule,
+};
+pub use crate::runtime::{Builder, Handle, Runtime};
+pub use crate::store::{ConnectOptions, Credentials};
+#[cfg(feature = "testing")]
+pub use crate::testing::TestServer;

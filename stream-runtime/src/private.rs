@@ -1,0 +1,12 @@
+//! What the attribute macros expand to. None of it is a public promise.
+
+pub use inventory::submit;
+
+pub use crate::handler::argument::{Binder, Run, bind};
+pub use crate::handler::callable::{Bound, Decoder, boxed, key, outcome};
+pub use crate::handler::registration::{Registration, type_of};
+
+/// The options that an attribute starts from.
+pub fn options() -> crate::Options {
+    crate::Options::new()
+}

@@ -1,0 +1,99 @@
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::codec::{Encode, Fields, Message};
+use crate::entry::EntryId;
+use crate::store::{ConnectOptions, Store};
+use crate::Error;
+
+/// Entries in one round trip.
+const PIPELINE: usize = 2048;
+
+/// Adds entries to streams. Clones share one connection, and a handler can take it as an argument.
+///
+/// It follows a failover, and waits up to 8 s for one. It never sends an entry again that may have arrived: that
+/// error says so, and if you then send it again, the stream may hold it twice.
+///
+/// ```no_run
+/// # use stream_runtime::{Encode, Json, Publisher};
+/// # #[derive(serde::Serialize)] struct Order { order_id: u64 }
+/// # async fn publish(order: Order) -> Result<(), stream_runtime::Error> {
+/// let publisher = Publisher::connect("redis://127.0.0.1").await?;
+/// publisher.publish("orders", &order).await?;
+/// publisher.send("audit", Json::field("payload").encode(&order)?.event_id("order-7")).await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Publisher {
+    store: Store,
+    max_entry_bytes: usize,
+}
+
+impl Publisher {
+    /// Connects, and fails if Redis is out of reach or refuses the password.
+    pub async fn connect(to: impl Into<ConnectOptions>) -> Result<Self, Error> {
+        let store = Store::new(&to.into(), "publisher")?;
+        store.check(0).await?;
+        Ok(Self::over(store))
+    }
+
+    pub(crate) fn over(store: Store) -> Self {
+        Self { store, max_entry_bytes: 64 << 20 }
+    }
+
+    /// Refuses an entry whose names and values are larger than this. The default is 64 MiB.
+    #[must_use]
+    pub fn max_entry_bytes(self, max_entry_bytes: usize) -> Self {
+        Self { max_entry_bytes, ..self }
+    }
+
+    /// Adds a struct or a map as an entry of flat [`Fields`].
+    pub async fn publish<T: Serialize + ?Sized>(&self, stream: &str, value: &T) -> Result<EntryId, Error> {
+        self.send(stream, Fields.encode(value)?).await
+    }
+
+    /// Adds many values in order, pipelined. If one cannot be encoded or is too large, none is sent.
+    ///
+    /// It is no transaction: after an error from Redis, some may have been added.
+    pub async fn publish_all<T: Serialize>(
+        &self,
+        stream: &str,
+        values: impl IntoIterator<Item = T>,
+    ) -> Result<Vec<EntryId>, Error> {
+        let messages = values.into_iter().map(|value| Fields.encode(&value)).collect::<Result<Vec<_>, _>>()?;
+        self.send_all(stream, messages).await
+    }
+
+    /// Adds a [`Message`], which any codec can make and which may carry an event id.
+    pub async fn send(&self, stream: &str, message: Message) -> Result<EntryId, Error> {
+        Ok(self.send_all(stream, [message]).await?.pop().unwrap_or_default())
+    }
+
+    /// Adds many messages, as [`publish_all`](Self::publish_all) adds values.
+    pub async fn send_all(&self, stream: &str, messages: impl IntoIterator<Item = Message>) -> Result<Vec<EntryId>, Error> {
+        let messages: Vec<_> = messages.into_iter().collect();
+        messages.iter().try_for_each(|message| self.check_size(message))?;
+        let mut ids = Vec::with_capacity(messages.len());
+        for chunk in messages.chunks(PIPELINE) {
+            for added in self.store.add(stream, chunk).await {
+                ids.push(added?);
+            }
+        }
+        Ok(ids)
+    }
+
+    fn check_size(&self, message: &Message) -> Result<(), Error> {
+        let limit = self.max_entry_bytes;
+        if message.stored_size() > limit && message.size() > limit {
+            return Err(Error::TooLarge { size: message.size(), limit });
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Publisher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Publisher").finish_non_exhaustive()
+    }
+}

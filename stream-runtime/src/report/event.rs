@@ -1,0 +1,84 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::delivery::Origin;
+use crate::entry::{DeadReason, EntryId};
+use crate::retry::FailureKind;
+
+/// Something that happened to a handler or one of its entries, for [`Builder::on_event`](crate::Builder::on_event).
+///
+/// An event holds no payload values, unless your own error's text does.
+#[derive(Clone, Debug)]
+pub struct Event {
+    pub(super) origin: Arc<Origin>,
+    pub(super) kind: EventKind,
+}
+
+impl Event {
+    /// The name of the handler function.
+    pub fn handler(&self) -> &str {
+        self.origin.handler
+    }
+
+    /// The handler's stream.
+    pub fn stream(&self) -> &str {
+        &self.origin.stream
+    }
+
+    /// The handler's group.
+    pub fn group(&self) -> &str {
+        &self.origin.group
+    }
+
+    /// What happened.
+    pub fn kind(&self) -> &EventKind {
+        &self.kind
+    }
+}
+
+/// What an [`Event`] is about.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant explains its fields")]
+pub enum EventKind {
+    /// The handler has begun to consume.
+    Started,
+    /// A run succeeded after `elapsed`. Its acknowledgement follows.
+    #[non_exhaustive]
+    Succeeded { id: EntryId, attempt: u32, elapsed: Duration },
+    /// A run failed.
+    #[non_exhaustive]
+    Failed { id: EntryId, attempt: u32, kind: FailureKind, error: String },
+    /// An entry has failed `alert_after` times or more.
+    #[non_exhaustive]
+    Alert { id: EntryId, attempt: u32, error: String },
+    /// An entry could not be decoded.
+    #[non_exhaustive]
+    Undecodable { id: EntryId, error: String },
+    /// Redis has recorded that the entry runs again after `delay`.
+    #[non_exhaustive]
+    RetryScheduled { id: EntryId, delay: Duration },
+    /// The entry's dead letter is written.
+    #[non_exhaustive]
+    DeadLettered { id: EntryId, reason: DeadReason },
+    /// This many abandoned entries were taken over.
+    #[non_exhaustive]
+    Claimed { count: usize },
+    /// Somebody deleted or trimmed a pending entry, so it can never run.
+    #[non_exhaustive]
+    Lost { id: EntryId },
+    /// Another consumer has taken an entry that this process held, as after a long freeze.
+    #[non_exhaustive]
+    LeaseLost { id: EntryId },
+    /// The group had vanished, and was created again. Entries may run once more.
+    GroupRecreated,
+    /// Redis is out of reach or refuses us. The handler keeps trying.
+    #[non_exhaustive]
+    OutageStarted { error: String },
+    /// Everything works again, after `elapsed`.
+    #[non_exhaustive]
+    OutageEnded { elapsed: Duration },
+    /// The handler has stopped. The `unsettled` entries stay pending, and run again after `idle`.
+    #[non_exhaustive]
+    Stopped { unsettled: Vec<EntryId> },
+}

@@ -1,0 +1,79 @@
+//! The metrics of one handler, through the `metrics` facade.
+
+use std::time::Duration;
+
+use metrics::{Counter, Histogram, Label, Unit, counter, describe_counter, describe_histogram, histogram};
+
+use super::EventKind;
+use crate::delivery::Origin;
+use crate::entry::DeadReason;
+use crate::retry::FailureKind;
+
+const OUTCOMES: [&str; 6] = ["success", "error", "panic", "timeout", "crash", "undecodable"];
+
+/// Registered at the start, so that each series begins at zero and a run looks nothing up.
+pub(super) struct Meters {
+    runs: [Counter; OUTCOMES.len()],
+    run_time: Histogram,
+    retries: Counter,
+    dead: [Counter; DeadReason::ALL.len()],
+    claimed: Counter,
+    lost: Counter,
+    reconnects: Counter,
+    alerts: Counter,
+}
+
+pub(super) fn labels(origin: &Origin) -> Vec<Label> {
+    let Origin { handler, stream, group } = origin;
+    vec![Label::new("handler", *handler), Label::new("stream", stream.clone()), Label::new("group", group.clone())]
+}
+
+impl Meters {
+    pub(super) fn new(origin: &Origin) -> Self {
+        let count = |name: &'static str, help: &'static str, label: Option<(&'static str, &'static str)>| {
+            describe_counter!(name, help);
+            counter!(name, labels(origin).into_iter().chain(label.as_ref().map(Label::from)).collect::<Vec<_>>())
+        };
+        describe_histogram!("stream_runtime_run_duration_seconds", Unit::Seconds, "How long a call of the handler took");
+        Self {
+            runs: OUTCOMES.map(|it| count("stream_runtime_runs_total", "Runs of entries, by outcome", Some(("outcome", it)))),
+            run_time: histogram!("stream_runtime_run_duration_seconds", labels(origin)),
+            retries: count("stream_runtime_retries_total", "Retries scheduled", None),
+            dead: DeadReason::ALL.map(|it| {
+                count("stream_runtime_dead_letters_total", "Dead letters written, by reason", Some(("reason", it.as_str())))
+            }),
+            claimed: count("stream_runtime_claimed_entries_total", "Abandoned entries taken over", None),
+            lost: count("stream_runtime_lost_entries_total", "Entries found deleted while they were pending", None),
+            reconnects: count("stream_runtime_reconnects_total", "Outages that have ended", None),
+            alerts: count("stream_runtime_alerts_total", "Failures from alert_after on", None),
+        }
+    }
+
+    #[inline]
+    pub(super) fn ran(&self, elapsed: Duration) {
+        self.run_time.record(elapsed);
+    }
+
+    #[inline]
+    pub(super) fn succeeded(&self) {
+        self.runs[0].increment(1);
+    }
+
+    pub(super) fn count(&self, kind: &EventKind) {
+        let counter = match kind {
+            EventKind::Failed { kind: FailureKind::Error, .. } => &self.runs[1],
+            EventKind::Failed { kind: FailureKind::Panic, .. } => &self.runs[2],
+            EventKind::Failed { kind: FailureKind::Timeout, .. } => &self.runs[3],
+            EventKind::Failed { kind: FailureKind::Crash, .. } => &self.runs[4],
+            EventKind::Undecodable { .. } => &self.runs[5],
+            EventKind::RetryScheduled { .. } => &self.retries,
+            EventKind::DeadLettered { reason, .. } => &self.dead[*reason as usize],
+            EventKind::Claimed { count } => return self.claimed.increment(*count as u64),
+            EventKind::Lost { .. } => &self.lost,
+            EventKind::OutageEnded { .. } => &self.reconnects,
+            EventKind::Alert { .. } => &self.alerts,
+            _ => return,
+        };
+        counter.increment(1);
+    }
+}

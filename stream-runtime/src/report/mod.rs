@@ -1,0 +1,97 @@
+//! Tells users what happens: events, the log, metrics and status, all from one call.
+
+mod event;
+mod log;
+mod meters;
+mod outage;
+mod status;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+pub use self::event::{Event, EventKind};
+use self::meters::Meters;
+pub(crate) use self::outage::Outage;
+use self::outage::Trouble;
+pub use self::status::{HandlerState, HandlerStatus};
+use crate::delivery::Origin;
+use crate::entry::EntryId;
+use crate::sync::lock;
+
+pub(crate) type Listener = Arc<dyn Fn(&Event) + Send + Sync>;
+
+pub(crate) struct Reporter {
+    pub(crate) origin: Arc<Origin>,
+    listeners: Vec<Listener>,
+    /// Made at first use, so that a recorder may be installed after `build`.
+    meters: OnceLock<Meters>,
+    state: Mutex<HandlerState>,
+    trouble: Mutex<Trouble>,
+}
+
+impl Reporter {
+    pub(crate) fn new(origin: Origin, listeners: Vec<Listener>) -> Self {
+        let state = Mutex::new(HandlerState::Starting);
+        Self { origin: Arc::new(origin), listeners, meters: OnceLock::new(), state, trouble: Mutex::default() }
+    }
+
+    #[inline]
+    fn meters(&self) -> &Meters {
+        self.meters.get_or_init(|| Meters::new(&self.origin))
+    }
+
+    pub(crate) fn emit(&self, kind: EventKind) {
+        log::write(&self.origin, &kind);
+        self.meters().count(&kind);
+        let event = Event { origin: Arc::clone(&self.origin), kind };
+        for listener in &self.listeners {
+            // The panic hook has already shown it.
+            _ = catch_unwind(AssertUnwindSafe(|| listener(&event)));
+        }
+    }
+
+    /// One call of the handler has ended, however it went.
+    #[inline]
+    pub(crate) fn ran(&self, elapsed: Duration) {
+        self.meters().ran(elapsed);
+    }
+
+    #[inline]
+    pub(crate) fn succeeded(&self, id: EntryId, attempt: u32, elapsed: Duration) {
+        self.meters().succeeded();
+        if !self.listeners.is_empty() {
+            self.emit(EventKind::Succeeded { id, attempt, elapsed });
+        }
+    }
+
+    pub(crate) fn started(&self) {
+        let mut state = lock(&self.state);
+        if *state == HandlerState::Starting {
+            *state = HandlerState::Running;
+            drop(state);
+            self.emit(EventKind::Started);
+        }
+    }
+
+    pub(crate) fn stopped(&self, unsettled: Vec<EntryId>) {
+        self.ended();
+        self.emit(EventKind::Stopped { unsettled });
+    }
+
+    /// Also for a runtime that never started, or was dropped.
+    pub(crate) fn ended(&self) {
+        *lock(&self.state) = HandlerState::Stopped;
+    }
+
+    pub(crate) fn status(&self, (held, running): (usize, usize)) -> HandlerStatus {
+        let trouble = lock(&self.trouble);
+        let state = match *lock(&self.state) {
+            HandlerState::Running if trouble.duties > 0 => HandlerState::Reconnecting,
+            state => state,
+        };
+        let Origin { handler, stream, group } = &*self.origin;
+        let last_error = trouble.last_error.clone();
+        HandlerStatus { handler, stream: stream.clone(), group: group.clone(), state, last_error, held, running }
+    }
+}

@@ -1,0 +1,33 @@
+/// Where a handler is in its life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum HandlerState {
+    /// It has not yet reached Redis.
+    Starting,
+    /// It is consuming.
+    Running,
+    /// Redis is out of reach or refuses something, and the handler keeps trying.
+    Reconnecting,
+    /// It has ended.
+    Stopped,
+}
+
+/// One handler at one moment, from [`Handle::status`](crate::Handle::status).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct HandlerStatus {
+    /// The name of the function.
+    pub handler: &'static str,
+    /// Its stream.
+    pub stream: String,
+    /// Its group.
+    pub group: String,
+    /// Its state.
+    pub state: HandlerState,
+    /// Its last trouble with Redis, which may be over.
+    pub last_error: Option<String>,
+    /// Entries in this process's memory: queued, running, or being settled.
+    pub held: usize,
+    /// Entries that are running.
+    pub running: usize,
+}

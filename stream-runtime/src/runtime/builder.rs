@@ -1,0 +1,181 @@
+//! Collects handlers and settings, and finds every mistake in them before anything connects.
+
+use std::any::{TypeId, type_name};
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{Semaphore, watch};
+
+use super::{Handle, Runtime, mount};
+use crate::consumer::{Context, Stop};
+use crate::handler::argument::{Binder, States};
+use crate::handler::registration::Registration;
+use crate::report::{Event, Listener};
+use crate::store::{ConnectOptions, Store};
+use crate::{Error, Options, Publisher};
+
+/// Sets up a [`Runtime`]. The order of the calls does not matter.
+#[must_use]
+pub struct Builder {
+    to: ConnectOptions,
+    states: States,
+    discover: bool,
+    /// Handlers with their attribute's options, as far as they have been configured.
+    known: Vec<(&'static Registration, Options)>,
+    registered: Vec<TypeId>,
+    configured: Vec<TypeId>,
+    mounted: Vec<(&'static Registration, Options)>,
+    /// Reported by `build`.
+    not_a_handler: Option<&'static str>,
+    consumer_name: Option<String>,
+    shutdown_grace: Duration,
+    wait_for_server: bool,
+    max_entry_bytes: Option<usize>,
+    listeners: Vec<Listener>,
+}
+
+impl Builder {
+    pub(super) fn new(to: ConnectOptions) -> Self {
+        Self {
+            to,
+            states: States::new(),
+            discover: false,
+            known: Vec::new(),
+            registered: Vec::new(),
+            configured: Vec::new(),
+            mounted: Vec::new(),
+            not_a_handler: None,
+            consumer_name: None,
+            shutdown_grace: Duration::from_secs(25),
+            wait_for_server: false,
+            max_entry_bytes: None,
+            listeners: Vec::new(),
+        }
+    }
+
+    /// Offers a value to every handler that takes a [`State`](crate::State) of its type.
+    pub fn state<T: Clone + Send + Sync + 'static>(mut self, value: T) -> Self {
+        self.states.insert(TypeId::of::<T>(), Box::new(value));
+        self
+    }
+
+    /// Runs every handler in the program. A crate that nothing names is not linked, so write `use that_crate as _;`.
+    pub fn discover(self) -> Self {
+        Self { discover: true, ..self }
+    }
+
+    /// Runs this handler.
+    pub fn register<F: 'static>(mut self, _handler: F) -> Self {
+        self.find::<F>();
+        self.registered.push(TypeId::of::<F>());
+        self
+    }
+
+    /// Runs this handler with changed options, and once more for each such call.
+    ///
+    /// It leaves alone what [`discover`](Self::discover) and [`register`](Self::register) run.
+    pub fn register_with<F: 'static>(mut self, _handler: F, change: impl FnOnce(Options) -> Options) -> Self {
+        if let Some(registration) = self.find::<F>().map(|at| self.known[at].0) {
+            self.mounted.push((registration, change((registration.options)())));
+        }
+        self
+    }
+
+    /// Changes the options of a handler that is discovered or registered.
+    pub fn configure<F: 'static>(mut self, _handler: F, change: impl FnOnce(Options) -> Options) -> Self {
+        if let Some(at) = self.find::<F>() {
+            self.known[at].1 = change(self.known[at].1.clone());
+            self.configured.push(TypeId::of::<F>());
+        }
+        self
+    }
+
+    /// Names this process in its groups. The default is the host, the process id and a random suffix.
+    ///
+    /// Under a stable name, a restart takes its own pending entries back at once. No two live processes may share one.
+    pub fn consumer_name(self, name: impl Into<String>) -> Self {
+        Self { consumer_name: Some(name.into()), ..self }
+    }
+
+    /// How long a stop waits for running work, 25 s by default. Then runs are cancelled and handed back.
+    pub fn shutdown_grace(self, grace: Duration) -> Self {
+        Self { shutdown_grace: grace.min(Duration::from_secs(u32::MAX.into())), ..self }
+    }
+
+    /// Keeps trying if Redis is out of reach or refuses the password at the start, where `run` would fail.
+    pub fn wait_for_server(self) -> Self {
+        Self { wait_for_server: true, ..self }
+    }
+
+    /// Sets [`Publisher::max_entry_bytes`] for the publisher that handlers get.
+    pub fn max_entry_bytes(self, bytes: usize) -> Self {
+        Self { max_entry_bytes: Some(bytes), ..self }
+    }
+
+    /// Calls this for every [`Event`]. It must not block. If it panics, nothing else is harmed.
+    pub fn on_event(mut self, listener: impl Fn(&Event) + Send + Sync + 'static) -> Self {
+        self.listeners.push(Arc::new(listener));
+        self
+    }
+
+    /// Checks everything that can be checked without Redis.
+    pub fn build(self) -> Result<Runtime, Error> {
+        let store = Store::new(&self.to, "runtime")?;
+        let mut publisher = Publisher::over(store.fork("publisher"));
+        if let Some(bytes) = self.max_entry_bytes {
+            publisher = publisher.max_entry_bytes(bytes);
+        }
+        let (stop, stopping) = watch::channel(None);
+        let name = mount::consumer_name(self.consumer_name.as_deref())?;
+        let context = Context { store: store.clone(), name, stop: Stop(stopping), suspects: Arc::new(Semaphore::new(1)) };
+
+        let mut mounts = Vec::new();
+        for (registration, options) in self.handlers()? {
+            let binder = Binder { handler: registration.name, states: &self.states, publisher: &publisher };
+            mounts.push(mount::mount(registration, options, &binder, &context, &self.listeners)?);
+        }
+        mount::check_distinct(&mounts)?;
+        let (grace, wait_for_server) = (self.shutdown_grace, self.wait_for_server);
+        Ok(Runtime { handle: Handle { mounts: mounts.into() }, store, stop, grace, wait_for_server })
+    }
+
+    fn find<F: 'static>(&mut self) -> Option<usize> {
+        let is_it = |registration: &Registration| (registration.function)() == TypeId::of::<F>();
+        self.known.iter().position(|(known, _)| is_it(known)).or_else(|| {
+            let Some(registration) = inventory::iter::<Registration>().find(|it| is_it(it)) else {
+                self.not_a_handler.get_or_insert(type_name::<F>());
+                return None;
+            };
+            self.known.push((registration, (registration.options)()));
+            Some(self.known.len() - 1)
+        })
+    }
+
+    fn handlers(&self) -> Result<Vec<(&'static Registration, Options)>, Error> {
+        if let Some(function) = self.not_a_handler {
+            return Err(Error::NotAHandler { function });
+        }
+        let mut handlers = Vec::new();
+        for registration in inventory::iter::<Registration>() {
+            let function = (registration.function)();
+            let known = self.known.iter().find(|(known, _)| std::ptr::eq(*known, registration));
+            if self.discover || self.registered.contains(&function) {
+                handlers.push((registration, known.map_or_else(registration.options, |(_, options)| options.clone())));
+            } else if self.configured.contains(&function) {
+                let problem = "it is configured but does not run; add `.discover()` or `.register(..)`".to_owned();
+                return Err(Error::InvalidOption { handler: registration.name, problem });
+            }
+        }
+        handlers.extend(self.mounted.iter().cloned());
+        // The linker's order is arbitrary.
+        handlers.sort_by_key(|(registration, _)| registration.name);
+        if handlers.is_empty() { Err(Error::NoHandlers) } else { Ok(handlers) }
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder").field("to", &self.to).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,34 @@
+use std::fmt;
+use std::sync::Arc;
+
+use super::mount::Mount;
+use crate::report::{HandlerState, HandlerStatus};
+
+/// Looks into a [`Runtime`](super::Runtime) from outside, as a health probe does. It never waits for Redis.
+#[derive(Clone)]
+pub struct Handle {
+    pub(super) mounts: Arc<[Mount]>,
+}
+
+impl Handle {
+    /// Each handler as it is now, in the order of their names.
+    pub fn status(&self) -> Vec<HandlerStatus> {
+        self.mounts.iter().map(|mount| mount.handler.reporter.status(mount.consumer.load())).collect()
+    }
+
+    /// For a readiness probe: whether every handler is consuming.
+    pub fn is_ready(&self) -> bool {
+        self.status().iter().all(|status| status.state == HandlerState::Running)
+    }
+
+    /// For a liveness probe: whether no handler has stopped. An outage does not count, since a restart cannot mend it.
+    pub fn is_alive(&self) -> bool {
+        self.status().iter().all(|status| status.state != HandlerState::Stopped)
+    }
+}
+
+impl fmt::Debug for Handle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.status()).finish()
+    }
+}

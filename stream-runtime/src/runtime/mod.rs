@@ -1,0 +1,130 @@
+//! Starts the consumers, and stops them.
+
+mod builder;
+mod handle;
+mod mount;
+mod system;
+
+use std::fmt;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout};
+
+pub use self::builder::Builder;
+pub use self::handle::Handle;
+use self::system::Heartbeats;
+use crate::Error;
+use crate::store::{ConnectOptions, Store};
+
+/// A server that is started together with us may need a moment.
+const START_PATIENCE: Duration = Duration::from_secs(2);
+const START_LIMIT: Duration = Duration::from_secs(9);
+
+/// Runs handlers. Each way to run it ends in a graceful stop: running work finishes, acknowledgements are flushed, and
+/// everything else is handed back for another process to take at once.
+///
+/// It fails only at the start, within 10 s, if Redis is out of reach or refuses the password. After that it outlives
+/// every outage.
+pub struct Runtime {
+    handle: Handle,
+    store: Store,
+    stop: watch::Sender<Option<Instant>>,
+    grace: Duration,
+    wait_for_server: bool,
+}
+
+impl Runtime {
+    /// Begins to set up a runtime for the Redis at this URL. See [`ConnectOptions`] for the forms.
+    pub fn builder(to: impl Into<ConnectOptions>) -> Builder {
+        Builder::new(to.into())
+    }
+
+    /// A view of the handlers, which stays valid while the runtime runs.
+    pub fn handle(&self) -> Handle {
+        self.handle.clone()
+    }
+
+    /// Runs until SIGINT or SIGTERM.
+    pub async fn run(self) -> Result<(), Error> {
+        self.run_until(system::stop_signal()?).await
+    }
+
+    /// Runs until nothing is unread, pending or waiting for a retry, for any of its handlers.
+    pub async fn run_until_drained(self) -> Result<(), Error> {
+        self.check_server().await?;
+        self.serve(self.drained()).await
+    }
+
+    /// Runs until `stop` completes.
+    pub async fn run_until(self, stop: impl Future) -> Result<(), Error> {
+        let mut stop = pin!(stop);
+        tokio::select! {
+            _ = &mut stop => return Ok(()),
+            checked = self.check_server() => checked?,
+        }
+        self.serve(stop).await
+    }
+
+    async fn serve(&self, stop: impl Future) -> Result<(), Error> {
+        let heartbeats = Heartbeats::start().await?;
+        let mut consumers = JoinSet::new();
+        for mount in &*self.handle.mounts {
+            consumers.spawn(Arc::clone(&mount.consumer).run(heartbeats.handle.clone()));
+        }
+        stop.await;
+        self.stop.send_replace(Some(Instant::now() + self.grace));
+        while consumers.join_next().await.is_some() {}
+        Ok(())
+    }
+
+    async fn check_server(&self) -> Result<(), Error> {
+        let (started, slot) = (Instant::now(), self.handle.mounts[0].slot);
+        // Its connection is needed no longer than this.
+        let store = self.store.fork("start");
+        while !self.wait_for_server {
+            let checking = timeout(START_LIMIT.saturating_sub(started.elapsed()), store.check(slot)).await;
+            match checking.unwrap_or_else(|_| Err(store.silence())) {
+                Ok(()) => break,
+                Err(error) if error.is_passing() && started.elapsed() < START_PATIENCE => sleep(START_PATIENCE / 20).await,
+                // The server is there and will serve us in time.
+                Err(error) if matches!(error.code(), "LOADING" | "BUSY") => break,
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(())
+    }
+
+    /// Handlers publish to each other, so only two clean looks with no work between them are proof.
+    async fn drained(&self) {
+        let (mut earlier, mut pause) = (None, Duration::ZERO);
+        loop {
+            let looks = join_all(self.handle.mounts.iter().map(|mount| mount.consumer.look())).await;
+            let clean: Option<Vec<u64>> = looks.into_iter().collect();
+            if clean.is_some() && clean == earlier {
+                return;
+            }
+            if clean.is_none() {
+                pause = (pause + Duration::from_millis(1)).min(Duration::from_millis(100));
+                sleep(pause).await;
+            }
+            earlier = clean;
+        }
+    }
+}
+
+impl Drop for Runtime {
+    fn drop(&mut self) {
+        self.handle.mounts.iter().for_each(|mount| mount.handler.reporter.ended());
+    }
+}
+
+impl fmt::Debug for Runtime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Runtime").field("handlers", &self.handle).finish_non_exhaustive()
+    }
+}

@@ -37,7 +37,8 @@ fn local(name: &str, at: Span) -> Ident {
 pub(crate) fn registration(options: &Options, handler: &Handler) -> TokenStream {
     let (found, function) = (Root::find(), &handler.name);
     let (root, name) = (found.at(Span::call_site()), function.unraw().to_string());
-    let setters = options.settings.iter().filter(|it| it.has_setter()).map(|Setting { name, value, .. }| quote!(.#name(#value)));
+    let setters =
+        options.settings.iter().filter(|it| it.has_setter()).map(|Setting { name, value, .. }| quote!(.#name(#value)));
     let bind = bind(&found, options, handler);
     quote! {
         #root::__private::submit! {
@@ -77,7 +78,8 @@ fn bind(found: &Root, options: &Options, handler: &Handler) -> TokenStream {
 
 fn decoder(found: &Root, options: &Options, handler: &Handler) -> TokenStream {
     let (payload, root) = (&handler.payload, found.at(handler.payload.span()));
-    let codec = options.get("codec").map_or_else(|| quote_spanned!(payload.span()=> #root::Fields), |it| it.value.clone());
+    let codec =
+        options.get("codec").map_or_else(|| quote_spanned!(payload.span()=> #root::Fields), |it| it.value.clone());
     let fields = ["idempotency_key"].into_iter().filter_map(|name| options.get(name));
     let fields = fields.map(|Setting { name, value, span, .. }| {
         let (root, payload) = (found.at(*span), local("payload", *span));

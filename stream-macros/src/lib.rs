@@ -34,7 +34,11 @@ pub fn stream_handler(options: TokenStream, item: TokenStream) -> TokenStream {
 }
 
 /// The function is kept whatever happens, so that one mistake gives one error.
-fn handler(attribute: Attribute, options: proc_macro2::TokenStream, item: proc_macro2::TokenStream) -> proc_macro2::TokenStream {
+fn handler(
+    attribute: Attribute,
+    options: proc_macro2::TokenStream,
+    item: proc_macro2::TokenStream,
+) -> proc_macro2::TokenStream {
     let registration = Options::parse(attribute, options)
         .and_then(|options| Ok(expand::registration(&options, &signature::Handler::parse(item.clone(), &options)?)))
         .unwrap_or_else(syn::Error::into_compile_error);

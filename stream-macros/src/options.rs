@@ -69,7 +69,9 @@ impl Options {
                 let setting = options.setting(input)?;
                 options.settings.push(setting);
                 if !input.is_empty() {
-                    input.parse::<Token![,]>().map_err(|error| Error::new(error.span(), "put a comma between options"))?;
+                    input
+                        .parse::<Token![,]>()
+                        .map_err(|error| Error::new(error.span(), "put a comma between options"))?;
                 }
             }
             Ok(())
@@ -91,9 +93,11 @@ impl Options {
 
     fn setting(&self, input: ParseStream<'_>) -> Result<Setting> {
         let (first, _, example) = self.known()[0];
-        let unnamed = |error: Error| Error::new(error.span(), format!("options have names, as in `{first} = {example}`"));
+        let unnamed =
+            |error: Error| Error::new(error.span(), format!("options have names, as in `{first} = {example}`"));
         let name: Ident = input.parse().map_err(unnamed)?;
-        let &(_, kind, example) = self.known().iter().find(|(known, ..)| name == known).ok_or_else(|| self.unknown(&name))?;
+        let &(_, kind, example) =
+            self.known().iter().find(|(known, ..)| name == known).ok_or_else(|| self.unknown(&name))?;
         if self.get(&name.to_string()).is_some() {
             return Err(Error::new(name.span(), format!("`{name}` is given twice; remove one")));
         }
@@ -101,7 +105,8 @@ impl Options {
             return Err(Error::new(name.span(), format!("`{name}` needs a value, as in `{name} = {example}`")));
         }
         let expression: Expr = input.parse()?;
-        let value = value(kind, &expression, example).map_err(|problem| Error::new_spanned(&expression, format!("`{name}` {problem}")))?;
+        let value = value(kind, &expression, example)
+            .map_err(|problem| Error::new_spanned(&expression, format!("`{name}` {problem}")))?;
         Ok(Setting { name, value, span: syn::spanned::Spanned::span(&expression), kind })
     }
 
@@ -139,7 +144,9 @@ fn literal(expression: &Expr) -> Option<&Lit> {
 
 fn value(kind: Kind, expression: &Expr, example: &str) -> Checked {
     match (kind, literal(expression)) {
-        (Kind::Name, Some(Lit::Str(name))) if name.value().is_empty() => Err(format!("is empty; write a name such as {example}")),
+        (Kind::Name, Some(Lit::Str(name))) if name.value().is_empty() => {
+            Err(format!("is empty; write a name such as {example}"))
+        }
         (Kind::Name, Some(Lit::Str(_))) | (Kind::Expression, None) => Ok(expression.to_token_stream()),
         (Kind::Number(least), Some(Lit::Int(number))) => match number.base10_parse::<u64>() {
             Ok(number) if number >= least => Ok(expression.to_token_stream()),
@@ -150,7 +157,9 @@ fn value(kind: Kind, expression: &Expr, example: &str) -> Checked {
         }
         (Kind::Timeout, Some(Lit::Str(text))) => duration(&text.value(), 1),
         (Kind::Duration(least), Some(Lit::Str(text))) => duration(&text.value(), least),
-        (Kind::Duration(_) | Kind::Timeout, Some(Lit::Int(number))) if number.suffix().is_empty() => duration(number.base10_digits(), 0),
+        (Kind::Duration(_) | Kind::Timeout, Some(Lit::Int(number))) if number.suffix().is_empty() => {
+            duration(number.base10_digits(), 0)
+        }
         (Kind::Start, Some(Lit::Str(text))) => start(text),
         (Kind::Field, Some(Lit::Str(text))) => field(text),
         (Kind::Field, None) | (_, Some(_)) => Err(format!("takes a value such as `{example}`")),

@@ -19,14 +19,18 @@ fn refuse<T>(tokens: impl quote::ToTokens, message: &str) -> Result<T> {
 
 impl Handler {
     pub(crate) fn parse(item: TokenStream, options: &Options) -> Result<Self> {
-        let not_a_function = |error: Error| Error::new(error.span(), "a handler is a function; put this on an `async fn`");
+        let not_a_function =
+            |error: Error| Error::new(error.span(), "a handler is a function; put this on an `async fn`");
         let signature = syn::parse2::<ItemFn>(item).map_err(not_a_function)?.sig;
         let mut types = Vec::new();
         for input in &signature.inputs {
             match input {
                 FnArg::Typed(argument) => types.push(owned(&argument.ty)?),
                 FnArg::Receiver(_) => {
-                    return refuse(input, "a handler cannot take `self`; make it a free function that takes `State<T>`");
+                    return refuse(
+                        input,
+                        "a handler cannot take `self`; make it a free function that takes `State<T>`",
+                    );
                 }
             }
         }
@@ -34,12 +38,17 @@ impl Handler {
             return refuse(signature.fn_token, "a handler must be async; write `async fn`");
         }
         if !signature.generics.params.is_empty() {
-            return refuse(&signature.generics, "a handler cannot be generic; name concrete types, and call generic code from it");
+            return refuse(
+                &signature.generics,
+                "a handler cannot be generic; name concrete types, and call generic code from it",
+            );
         }
         let first = "the first argument is the payload; add one, such as `order: Order` or `entry: Entry`";
         let (payload, arguments) = match types.split_first() {
             None => return refuse(&signature.ident, first),
-            Some((payload, _)) if is_named(payload, "State") && inner(payload).is_some() => return refuse(payload, first),
+            Some((payload, _)) if is_named(payload, "State") && inner(payload).is_some() => {
+                return refuse(payload, first);
+            }
             Some((payload, arguments)) => (item_type(payload, arguments, options)?, arguments.to_vec()),
         };
         let output = match signature.output {

@@ -56,7 +56,8 @@ pub use crate::handler::{Options, State};
 pub use crate::publisher::Publisher;
 pub use crate::report::{Event, EventKind, HandlerState, HandlerStatus};
 pub use crate::retry::{
-    Exponential, Failure, FailureKind, Fixed, HandlerError, MarkedError, ResultExt, RetryDecision, RetryPolicy, Schedule,
+    Exponential, Failure, FailureKind, Fixed, HandlerError, MarkedError, ResultExt, RetryDecision, RetryPolicy,
+    Schedule,
 };
 pub use crate::runtime::{Builder, Handle, Runtime};
 pub use crate::store::{ConnectOptions, Credentials};

@@ -2,10 +2,10 @@ use std::fmt;
 
 use serde::Serialize;
 
+use crate::Error;
 use crate::codec::{Encode, Fields, Message};
 use crate::entry::EntryId;
 use crate::store::{ConnectOptions, Store};
-use crate::Error;
 
 /// Entries in one round trip.
 const PIPELINE: usize = 2048;
@@ -71,7 +71,11 @@ impl Publisher {
     }
 
     /// Adds many messages, as [`publish_all`](Self::publish_all) adds values.
-    pub async fn send_all(&self, stream: &str, messages: impl IntoIterator<Item = Message>) -> Result<Vec<EntryId>, Error> {
+    pub async fn send_all(
+        &self,
+        stream: &str,
+        messages: impl IntoIterator<Item = Message>,
+    ) -> Result<Vec<EntryId>, Error> {
         let messages: Vec<_> = messages.into_iter().collect();
         messages.iter().try_for_each(|message| self.check_size(message))?;
         let mut ids = Vec::with_capacity(messages.len());

@@ -38,7 +38,8 @@ pub enum DeadReason {
 }
 
 impl DeadReason {
-    pub(crate) const ALL: [Self; 5] = [Self::Exhausted, Self::Permanent, Self::Policy, Self::Undecodable, Self::Crashed];
+    pub(crate) const ALL: [Self; 5] =
+        [Self::Exhausted, Self::Permanent, Self::Policy, Self::Undecodable, Self::Crashed];
 
     /// The word stored in `_dead.reason`.
     pub fn as_str(self) -> &'static str {

@@ -91,7 +91,11 @@ impl Entry {
 
     /// A copy that does not keep the reply that it came in alive.
     pub(crate) fn detached(&self) -> Self {
-        if self.size() > 1 << 16 { self.clone() } else { Self::from_packed(self.id, Bytes::copy_from_slice(&self.packed)) }
+        if self.size() > 1 << 16 {
+            self.clone()
+        } else {
+            Self::from_packed(self.id, Bytes::copy_from_slice(&self.packed))
+        }
     }
 
     /// The bytes that the entry keeps in memory.

@@ -70,7 +70,10 @@ pub(super) enum Action {
     Acknowledge,
     Retry(Duration),
     /// Due after `delay`, with no attempt used. If it has not `started`, its delivery does not count either.
-    HandBack { delay: Duration, started: bool },
+    HandBack {
+        delay: Duration,
+        started: bool,
+    },
     DeadLetter(Box<DeadLetter>),
     /// Nothing: it is not ours.
     LetGo,

@@ -51,7 +51,8 @@ async fn connect_and_read(
         group.table.set_paused(lane.index, lane.store.poll().await?.0);
         group.handler.reporter.started();
         let streams = [false, true].into_iter().filter(|replay| has_replay || !replay);
-        let reader = connection.insert(source.open(streams.map(|it| lane.store.stream(it).to_owned()).collect()).await?);
+        let reader =
+            connection.insert(source.open(streams.map(|it| lane.store.stream(it).to_owned()).collect()).await?);
         let mut pages = Pages { group, lane, reader, in_flight: VecDeque::new(), entries: Vec::new() };
         if group.table.room_now(pages.taker(), 1).is_none() {
             // No read will show soon that all is well again.

@@ -40,7 +40,8 @@ pub(super) async fn watch(group: Arc<Group>, lane: usize) {
 pub(super) async fn recover(group: Arc<Group>, lane: usize) {
     let (lane, mut outage, now) = (&group.lanes[lane], group.outage(), Instant::now());
     let sweep = Some(Sweep::own(lane, Owner::Recovery));
-    let mut recovery = Recovery { group: &group, lane, sweep, next_due: None, next_sweep: now, next_tidy: now, look: false };
+    let mut recovery =
+        Recovery { group: &group, lane, sweep, next_due: None, next_sweep: now, next_tidy: now, look: false };
     let recovering = async {
         loop {
             match recovery.step().await {

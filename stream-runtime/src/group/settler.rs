@@ -115,11 +115,14 @@ impl Settler<'_> {
                 (Standing::Trimmed, _) => {
                     let failure = job.record.as_ref().map_or("it has not failed", |record| &record.error);
                     let error = format!("the entry was deleted from its stream, so it cannot wait there: {failure}");
-                    let letter = handler.letter(job.attempt(&self.lane.origin), DeadReason::Exhausted, error_text(&error));
+                    let letter =
+                        handler.letter(job.attempt(&self.lane.origin), DeadReason::Exhausted, error_text(&error));
                     buried.push(Settlement { action: Action::DeadLetter(letter), ..settlement });
                     continue;
                 }
-                (Standing::Held, &Action::Retry(delay)) => handler.reporter.emit(EventKind::RetryScheduled { id, delay }),
+                (Standing::Held, &Action::Retry(delay)) => {
+                    handler.reporter.emit(EventKind::RetryScheduled { id, delay })
+                }
                 (Standing::Lost, _) if !settlement.in_doubt => handler.reporter.emit(EventKind::LeaseLost { id }),
                 _ => {}
             }

@@ -30,7 +30,8 @@ pub(super) struct Sweep {
 impl Sweep {
     /// For entries under our own name that we do not hold: an earlier process's, or those of a lost reply.
     pub(super) fn own(lane: &Lane, owner: Owner) -> Self {
-        let lists = [true, false].map(|replay| (lane.store.name(owner).to_owned(), Member { replay, id: EntryId::ZERO }));
+        let lists =
+            [true, false].map(|replay| (lane.store.name(owner).to_owned(), Member { replay, id: EntryId::ZERO }));
         let abandoned = !lane.inherited[owner as usize].load(Relaxed);
         Self { owner, min_idle: Duration::ZERO, abandoned, lists: lists.into(), found: Vec::new() }
     }

@@ -55,7 +55,9 @@ pub struct Run<'a> {
 impl Run<'_> {
     pub(crate) fn delivery(&self) -> Delivery {
         let Attempt { origin, entry, number, deliveries } = self.attempt;
-        Delivery::of(Arc::clone(origin), entry.clone(), self.key.clone()).with_attempt(number).with_delivery_count(deliveries)
+        Delivery::of(Arc::clone(origin), entry.clone(), self.key.clone())
+            .with_attempt(number)
+            .with_delivery_count(deliveries)
     }
 }
 

@@ -100,7 +100,9 @@ impl Guarded {
             Ok(Poll::Pending) => return Poll::Pending,
             Ok(Poll::Ready(Ok(()))) => return Poll::Ready(Outcome::Succeeded),
             Ok(Poll::Ready(Err(error))) => (FailureKind::Error, error),
-            Err(panic) => (FailureKind::Panic, format!("the handler panicked: {}", text::panic_message(&*panic)).into()),
+            Err(panic) => {
+                (FailureKind::Panic, format!("the handler panicked: {}", text::panic_message(&*panic)).into())
+            }
         };
         Poll::Ready(Outcome::Faulted(Fault::Failed(kind, error)))
     }

@@ -87,8 +87,9 @@ impl<T: 'static> Decoder<T> {
             let key = self.idempotency_key.map(|field| field(&payload));
             Ok((payload, key))
         };
-        catch_unwind(AssertUnwindSafe(decoding))
-            .unwrap_or_else(|panic| Err(CodecError::new(format!("the codec panicked: {}", text::panic_message(&*panic)))))
+        catch_unwind(AssertUnwindSafe(decoding)).unwrap_or_else(|panic| {
+            Err(CodecError::new(format!("the codec panicked: {}", text::panic_message(&*panic))))
+        })
     }
 }
 
@@ -122,7 +123,8 @@ struct Typed<T> {
 /// Making the arguments runs the user's `Clone`. Its panic is raised again inside the run, where panics are failures.
 #[inline]
 fn begin(call: impl FnOnce() -> Running) -> Running {
-    catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|panic| Box::pin(async move { std::panic::resume_unwind(panic) }))
+    catch_unwind(AssertUnwindSafe(call))
+        .unwrap_or_else(|panic| Box::pin(async move { std::panic::resume_unwind(panic) }))
 }
 
 impl<T: 'static> Callable for Typed<T> {

@@ -41,7 +41,9 @@ impl Handler {
     pub(crate) fn report(&self, attempt: Attempt<'_>, fault: &Fault) {
         let (id, attempt) = (attempt.entry.id(), attempt.number);
         match fault {
-            Fault::Undecodable(error) => self.reporter.emit(EventKind::Undecodable { id, error: error.without_values() }),
+            Fault::Undecodable(error) => {
+                self.reporter.emit(EventKind::Undecodable { id, error: error.without_values() })
+            }
             Fault::Failed(kind, error) => {
                 let error = verdict::error_text(error);
                 self.reporter.emit(EventKind::Failed { id, attempt, kind: *kind, error: error.clone() });

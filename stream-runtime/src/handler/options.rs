@@ -137,7 +137,10 @@ impl Options {
         match self.start.trim().to_ascii_lowercase().as_str() {
             "beginning" => Ok(Some(EntryId::ZERO)),
             "latest" | "$" => Ok(None),
-            id => id.parse().map(Some).map_err(|_| format!("`start` is {id:?}; write \"beginning\", \"latest\" or an entry id")),
+            id => id
+                .parse()
+                .map(Some)
+                .map_err(|_| format!("`start` is {id:?}; write \"beginning\", \"latest\" or an entry id")),
         }
     }
 

@@ -12,10 +12,14 @@ pub(super) fn write(origin: &Origin, kind: &EventKind) {
         EventKind::Failed { id, attempt, kind, error } => {
             info!(handler, stream, group, %id, attempt, ?kind, error, "a run failed");
         }
-        EventKind::Alert { id, attempt, error } => warn!(handler, stream, group, %id, attempt, error, "an entry keeps failing"),
+        EventKind::Alert { id, attempt, error } => {
+            warn!(handler, stream, group, %id, attempt, error, "an entry keeps failing")
+        }
         EventKind::Undecodable { id, error } => warn!(handler, stream, group, %id, error, "an entry cannot be decoded"),
         EventKind::RetryScheduled { id, delay } => debug!(handler, stream, group, %id, ?delay, "a retry is scheduled"),
-        EventKind::DeadLettered { id, reason } => error!(handler, stream, group, %id, %reason, "an entry is dead-lettered"),
+        EventKind::DeadLettered { id, reason } => {
+            error!(handler, stream, group, %id, %reason, "an entry is dead-lettered")
+        }
         EventKind::Claimed { count } => info!(handler, stream, group, count, "took over abandoned entries"),
         EventKind::Lost { id } => {
             error!(handler, stream, group, %id, "an entry is lost: it was deleted or trimmed while it was pending");

@@ -34,13 +34,22 @@ impl Meters {
             describe_counter!(name, help);
             counter!(name, labels(origin).into_iter().chain(label.as_ref().map(Label::from)).collect::<Vec<_>>())
         };
-        describe_histogram!("stream_runtime_run_duration_seconds", Unit::Seconds, "How long a call of the handler took");
+        describe_histogram!(
+            "stream_runtime_run_duration_seconds",
+            Unit::Seconds,
+            "How long a call of the handler took"
+        );
         Self {
-            runs: OUTCOMES.map(|it| count("stream_runtime_runs_total", "Runs of entries, by outcome", Some(("outcome", it)))),
+            runs: OUTCOMES
+                .map(|it| count("stream_runtime_runs_total", "Runs of entries, by outcome", Some(("outcome", it)))),
             run_time: histogram!("stream_runtime_run_duration_seconds", labels(origin)),
             retries: count("stream_runtime_retries_total", "Retries scheduled", None),
             dead: DeadReason::ALL.map(|it| {
-                count("stream_runtime_dead_letters_total", "Dead letters written, by reason", Some(("reason", it.as_str())))
+                count(
+                    "stream_runtime_dead_letters_total",
+                    "Dead letters written, by reason",
+                    Some(("reason", it.as_str())),
+                )
             }),
             claimed: count("stream_runtime_claimed_entries_total", "Abandoned entries taken over", None),
             lost: count("stream_runtime_lost_entries_total", "Entries found deleted while they were pending", None),

@@ -77,14 +77,22 @@ impl Outage<'_> {
         let started = trouble.duties == 0;
         let earlier = self.cause.replace(cause.to_owned());
         trouble.duties += usize::from(earlier.is_none());
-        let news = !cause.is_empty() && earlier.as_deref() != Some(cause) && trouble.last_error.as_ref() != Some(&error);
+        let news =
+            !cause.is_empty() && earlier.as_deref() != Some(cause) && trouble.last_error.as_ref() != Some(&error);
         let elapsed = now - *trouble.since.get_or_insert(now);
         let write = trouble.wants_line(news, now);
         trouble.last_error = Some(error.clone());
         drop(trouble);
         if write {
             let origin = &self.reporter.origin;
-            warn!(handler = origin.handler, stream = origin.stream, group = origin.group, ?elapsed, error, "outage; trying again");
+            warn!(
+                handler = origin.handler,
+                stream = origin.stream,
+                group = origin.group,
+                ?elapsed,
+                error,
+                "outage; trying again"
+            );
         }
         if started {
             self.reporter.emit(EventKind::OutageStarted { error });
@@ -105,11 +113,18 @@ impl Outage<'_> {
         if trouble.duties > 0 {
             return;
         }
-        let (elapsed, logged) = (trouble.since.take().map(|since| since.elapsed()).unwrap_or_default(), trouble.logged.take());
+        let (elapsed, logged) =
+            (trouble.since.take().map(|since| since.elapsed()).unwrap_or_default(), trouble.logged.take());
         drop(trouble);
         if logged.is_some() {
             let origin = &self.reporter.origin;
-            info!(handler = origin.handler, stream = origin.stream, group = origin.group, ?elapsed, "the outage is over");
+            info!(
+                handler = origin.handler,
+                stream = origin.stream,
+                group = origin.group,
+                ?elapsed,
+                "the outage is over"
+            );
         }
         self.reporter.emit(EventKind::OutageEnded { elapsed });
     }
@@ -130,7 +145,8 @@ mod tests {
     fn trouble_of_any_kind_writes_a_few_lines_a_minute() {
         for (news, lines) in [(false, 30), (true, 33)] {
             let (mut trouble, start) = (Trouble::default(), Instant::now());
-            let written = (0..6000).filter(|tenth| trouble.wants_line(news, start + Duration::from_millis(100) * *tenth));
+            let written =
+                (0..6000).filter(|tenth| trouble.wants_line(news, start + Duration::from_millis(100) * *tenth));
             assert_eq!(written.count(), lines);
         }
     }

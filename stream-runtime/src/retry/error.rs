@@ -30,7 +30,8 @@ impl<E: Into<BoxError> + 'static> From<E> for HandlerError {
 impl HandlerError {
     /// The first error of type `E` among this one and its causes.
     pub fn downcast_ref<E: StdError + 'static>(&self) -> Option<&E> {
-        self.chain().find_map(|error| error.downcast_ref().or_else(|| error.downcast_ref::<Mark>()?.error.downcast_ref()))
+        self.chain()
+            .find_map(|error| error.downcast_ref().or_else(|| error.downcast_ref::<Mark>()?.error.downcast_ref()))
     }
 
     pub(crate) fn intent(&self) -> Option<Intent> {

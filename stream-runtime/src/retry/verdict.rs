@@ -88,7 +88,13 @@ mod tests {
 
     const SECOND: Duration = Duration::from_secs(1);
 
-    fn fail(record: &mut Record, kind: FailureKind, error: HandlerError, policy: &dyn RetryPolicy, max: u32) -> Verdict {
+    fn fail(
+        record: &mut Record,
+        kind: FailureKind,
+        error: HandlerError,
+        policy: &dyn RetryPolicy,
+        max: u32,
+    ) -> Verdict {
         let entry = Entry::new(EntryId::new(1, 0), [("a", "")]);
         let delivery = Delivery::new("s", "g", entry).with_attempt(record.failures + 1);
         judge(&Failure::new(&delivery, &error).with_kind(kind), record, policy, max)
@@ -122,7 +128,10 @@ mod tests {
 
     #[test]
     fn only_the_second_abandonment_makes_a_suspect() {
-        assert_eq!([(2, 1), (3, 1), (4, 3), (5, 3)].map(|(count, attempt)| is_suspect(count, attempt)), [false, true, false, true]);
+        assert_eq!(
+            [(2, 1), (3, 1), (4, 3), (5, 3)].map(|(count, attempt)| is_suspect(count, attempt)),
+            [false, true, false, true]
+        );
     }
 
     #[test]

@@ -128,7 +128,8 @@ impl Builder {
         }
         let (stop, stopping) = watch::channel(None);
         let name = mount::consumer_name(self.consumer_name.as_deref())?;
-        let context = Context { store: store.clone(), name, stop: Stop(stopping), suspects: Arc::new(Semaphore::new(1)) };
+        let context =
+            Context { store: store.clone(), name, stop: Stop(stopping), suspects: Arc::new(Semaphore::new(1)) };
 
         let mut mounts = Vec::new();
         for (registration, options) in self.handlers()? {

@@ -90,7 +90,9 @@ impl Runtime {
             let checking = timeout(START_LIMIT.saturating_sub(started.elapsed()), store.check(slot)).await;
             match checking.unwrap_or_else(|_| Err(store.silence())) {
                 Ok(()) => break,
-                Err(error) if error.is_passing() && started.elapsed() < START_PATIENCE => sleep(START_PATIENCE / 20).await,
+                Err(error) if error.is_passing() && started.elapsed() < START_PATIENCE => {
+                    sleep(START_PATIENCE / 20).await
+                }
                 // The server is there and will serve us in time.
                 Err(error) if matches!(error.code(), "LOADING" | "BUSY") => break,
                 Err(error) => return Err(error.into()),

@@ -49,7 +49,9 @@ fn check_dead_letter(keys: &Keys, cluster: bool) -> Result<(), String> {
     }
     if cluster && keys::slot(dead) != keys.slot {
         let example = Keys::new(stream, "my", None).dead;
-        return Err(format!("`dead_letter` is `{dead}`, outside the Cluster slot of `{stream}`; name it like `{example}`"));
+        return Err(format!(
+            "`dead_letter` is `{dead}`, outside the Cluster slot of `{stream}`; name it like `{example}`"
+        ));
     }
     Ok(())
 }
@@ -58,7 +60,12 @@ pub(super) fn check_distinct(mounts: &[Mount]) -> Result<(), Error> {
     let origins: Vec<&Origin> = mounts.iter().map(|mount| &*mount.handler.reporter.origin).collect();
     for (at, Origin { handler: second, stream, group }) in origins.iter().enumerate() {
         if let Some(first) = origins[..at].iter().find(|first| first.stream == *stream && first.group == *group) {
-            return Err(Error::DuplicateHandler { first: first.handler, second, stream: stream.clone(), group: group.clone() });
+            return Err(Error::DuplicateHandler {
+                first: first.handler,
+                second,
+                stream: stream.clone(),
+                group: group.clone(),
+            });
         }
     }
     Ok(())
@@ -71,7 +78,9 @@ pub(super) fn consumer_name(given: Option<&str>) -> Result<String, Error> {
             Ok(format!("{}-{}-{:06x}", host.to_string_lossy(), std::process::id(), crate::text::random() as u32 >> 8))
         }
         Some(name) if name.is_empty() || name == WAITING || name.ends_with(":recovery") => {
-            Err(Error::InvalidConnection { problem: format!("the consumer name {name:?} is empty or reserved; choose another") })
+            Err(Error::InvalidConnection {
+                problem: format!("the consumer name {name:?} is empty or reserved; choose another"),
+            })
         }
         Some(name) => Ok(name.to_owned()),
     }

@@ -103,7 +103,9 @@ impl Dialer {
         // A name is a courtesy, which an ACL or a proxy may decline.
         match greeting.ask(cmd("CLIENT").arg("SETNAME").arg(name)).await? {
             Some(error) if error.code() == "NOAUTH" && peer == Peer::Sentinel => {
-                return Err(rejected("this Sentinel needs a password (NOAUTH); add `?sentinel_password=..` to the URL"));
+                return Err(rejected(
+                    "this Sentinel needs a password (NOAUTH); add `?sentinel_password=..` to the URL",
+                ));
             }
             Some(error) if matches!(error.code(), "NOAUTH" | "DENIED") => return Err(rejected(&error.message)),
             _ => {}

@@ -39,11 +39,17 @@ impl StoreError {
         let advice = match code {
             "NOAUTH" => "; give the password, as in redis://:password@host",
             "NOPERM" => "; grant this user what the manual's page on connecting lists",
-            "WRONGTYPE" => "; a key of another type has the name of the stream or of a companion key: rename or delete it",
+            "WRONGTYPE" => {
+                "; a key of another type has the name of the stream or of a companion key: rename or delete it"
+            }
             "OOM" => "; free memory on the server or raise its `maxmemory`",
             _ => "",
         };
-        Self::new(address, Cause::Refused(code.to_owned()), text::cut(said.trim_end_matches('.').to_owned(), 400) + advice)
+        Self::new(
+            address,
+            Cause::Refused(code.to_owned()),
+            text::cut(said.trim_end_matches('.').to_owned(), 400) + advice,
+        )
     }
 
     pub(crate) fn code(&self) -> &str {
@@ -96,7 +102,10 @@ mod tests {
 
     #[test]
     fn a_code_is_found_inside_an_old_servers_script_error() {
-        assert_eq!(reply("ERR Error running script (call to f_1): @user_script:1: -READONLY You can't").code(), "READONLY");
+        assert_eq!(
+            reply("ERR Error running script (call to f_1): @user_script:1: -READONLY You can't").code(),
+            "READONLY"
+        );
         assert_eq!(reply("ERR no such key OOM").code(), "ERR");
     }
 

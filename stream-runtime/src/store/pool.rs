@@ -86,11 +86,14 @@ impl Store {
             let redirection = |result: &Result<Reply>| result.as_ref().err()?.redirection();
             let Some(node) = results.iter().find_map(redirection) else { break };
             let redirected = results.iter_mut().zip(commands.cmd_iter());
-            let (places, again): (Vec<_>, Vec<_>) = redirected.filter(|(result, _)| redirection(result).is_some()).unzip();
+            let (places, again): (Vec<_>, Vec<_>) =
+                redirected.filter(|(result, _)| redirection(result).is_some()).unzip();
             // ASKING does no harm after MOVED, but an ACL may deny it, so its reply is ignored.
             let again = pipeline(again.into_iter().flat_map(|command| [command!("ASKING"), command.clone()]));
             match self.send(&node, &again).await {
-                Ok(replies) => places.into_iter().zip(replies.into_iter().skip(1).step_by(2)).for_each(|(at, it)| *at = it),
+                Ok(replies) => {
+                    places.into_iter().zip(replies.into_iter().skip(1).step_by(2)).for_each(|(at, it)| *at = it)
+                }
                 Err(error) => places.into_iter().for_each(|at| *at = Err(error.clone())),
             }
         }
@@ -102,7 +105,7 @@ impl Store {
         let bytes: usize = commands.cmd_iter().flat_map(Cmd::args_iter).map(size).sum();
         let link = self.link(address).await?;
         let mut sent = link.send(commands, self.timeout + Duration::from_secs((bytes / BYTES_A_SECOND) as u64)).await;
-        let mut learn = |error: &mut StoreError| {
+        let learn = |error: &mut StoreError| {
             if error.needs_reconnect() {
                 link.close();
             }

@@ -25,7 +25,12 @@ impl Store {
     }
 
     /// Waits out a failover, but sends no command again that may have run.
-    pub(super) async fn run_patiently(&self, slot: u16, count: usize, command: impl Fn(usize) -> Cmd) -> Vec<Result<Reply>> {
+    pub(super) async fn run_patiently(
+        &self,
+        slot: u16,
+        count: usize,
+        command: impl Fn(usize) -> Cmd,
+    ) -> Vec<Result<Reply>> {
         let (started, mut pause) = (Instant::now(), Duration::from_millis(20));
         let mut results: Vec<Result<Reply>> = Vec::with_capacity(count);
         loop {

@@ -26,14 +26,20 @@ impl Tls {
             Some(pem) => chain(pem, "CA certificate")?,
             None => rustls_native_certs::load_native_certs().certs,
         });
-        let config = ClientConfig::builder_with_provider(Arc::new(crypto::ring::default_provider()))
+        #[allow(
+            deprecated,
+            reason = "it lacks post-quantum key exchange, but the other provider is far heavier to build"
+        )]
+        let provider = crypto::ring::default_provider();
+        let config = ClientConfig::builder_with_provider(Arc::new(provider))
             .with_safe_default_protocol_versions()
             .map_err(|error| error.to_string())?
             .with_root_certificates(roots);
         let config = match &certificates.client {
             None => config.with_no_client_auth(),
             Some((pem, key)) => {
-                let key = PrivateKeyDer::from_pem_slice(key).map_err(|_| "the client's key is not an unencrypted PEM key")?;
+                let key =
+                    PrivateKeyDer::from_pem_slice(key).map_err(|_| "the client's key is not an unencrypted PEM key")?;
                 let config = config.with_client_auth_cert(chain(pem, "client certificate")?, key);
                 config.map_err(|error| format!("the client certificate cannot be used: {error}"))?
             }
@@ -48,6 +54,7 @@ impl Tls {
 }
 
 fn chain(pem: &[u8], what: &str) -> Result<Vec<CertificateDer<'static>>, String> {
-    let chain = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>().ok().filter(|chain| !chain.is_empty());
+    let chain =
+        CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>().ok().filter(|chain| !chain.is_empty());
     chain.ok_or_else(|| format!("the {what} is not PEM text; pass the file's contents, not its path"))
 }

@@ -74,7 +74,9 @@ impl Topology {
                 Ok(Some(Ok(map))) => return Ok(map),
                 // A refusal says more than a node that is down.
                 Ok(Some(Err(error))) if failure.cause != Cause::Rejected => failure = error,
-                Ok(None) if failure.cause == Cause::Broken => return Err(StoreError { cause: Cause::Unreachable, ..failure }),
+                Ok(None) if failure.cause == Cause::Broken => {
+                    return Err(StoreError { cause: Cause::Unreachable, ..failure });
+                }
                 Ok(None) => return Err(failure),
                 Ok(Some(Err(_))) | Err(_) => {}
             }
@@ -101,7 +103,8 @@ impl Topology {
             return Err(StoreError::new(sentinel, Cause::Rejected, problem));
         };
         let primary = sentinel.neighbour(&host.text(), port);
-        let [role] = self.link(&primary, Peer::Server).await?.send_one(command!("ROLE"), CONNECT_TIMEOUT).await?.parts();
+        let [role] =
+            self.link(&primary, Peer::Server).await?.send_one(command!("ROLE"), CONNECT_TIMEOUT).await?.parts();
         if role.bytes() != b"master" {
             return Err(StoreError::new(&primary, Cause::Unreachable, "Sentinel names it, but it is not the primary"));
         }

@@ -95,8 +95,10 @@ pub(super) fn parse(url: &str) -> Result<Target, String> {
     if database != 0 && layout == Layout::Cluster {
         return Err("a Cluster has only database 0; remove the number from the URL".into());
     }
-    let (credentials, sentinel_credentials) =
-        (credentials(settings.user, settings.password), credentials(settings.sentinel_user, settings.sentinel_password));
+    let (credentials, sentinel_credentials) = (
+        credentials(settings.user, settings.password),
+        credentials(settings.sentinel_user, settings.sentinel_password),
+    );
     Ok(Target { layout, seeds, database, tls, credentials, sentinel_credentials })
 }
 
@@ -119,7 +121,11 @@ impl<'a> Settings<'a> {
             ("sentinel_password", value) => self.sentinel_password = value,
             // Other clients' URLs carry it, and it changes nothing that a user can see.
             ("protocol", _) => {}
-            _ => return Err(format!("after `?` come only db, user, password, sentinel_user and sentinel_password; {ESCAPE}")),
+            _ => {
+                return Err(format!(
+                    "after `?` come only db, user, password, sentinel_user and sentinel_password; {ESCAPE}"
+                ));
+            }
         }
         Ok(())
     }
@@ -149,7 +155,9 @@ fn address(written: &str, default_port: u16) -> Result<Address, &'static str> {
     };
     let port = port.map_or(Ok(default_port), str::parse);
     match port {
-        Err(_) => Err("the port must be a number up to 65535, and a password ends with `@`: redis://:password@host:6379"),
+        Err(_) => {
+            Err("the port must be a number up to 65535, and a password ends with `@`: redis://:password@host:6379")
+        }
         Ok(_) if host.is_empty() => Err("the URL names no host; write one as in redis://127.0.0.1:6379"),
         Ok(port) => Ok(Address::Tcp(host.to_owned(), port)),
     }
@@ -172,7 +180,10 @@ mod tests {
     fn every_topology_has_its_url() {
         let sentinel = parse("rediss+sentinel://:pw@a,[::1]:1/main/3?sentinel_password=s").unwrap();
         assert_eq!(sentinel.seeds, [Address::Tcp("a".into(), 26379), Address::Tcp("::1".into(), 1)]);
-        assert_eq!((sentinel.layout, sentinel.database, sentinel.tls), (Layout::Sentinel { name: "main".into() }, 3, true));
+        assert_eq!(
+            (sentinel.layout, sentinel.database, sentinel.tls),
+            (Layout::Sentinel { name: "main".into() }, 3, true)
+        );
         assert_eq!(sentinel.sentinel_credentials, Some(Credentials::password("s")));
         assert_eq!(parse("redis+cluster://a:1,b:2").unwrap().layout, Layout::Cluster);
         let unix = parse("redis+unix:///run/a@b.sock?db=2").unwrap();

@@ -38,7 +38,8 @@ impl TestServer {
     /// Starts a server with more arguments, such as `["--appendonly", "yes"]`.
     pub async fn start_with<S: Into<String>>(arguments: impl IntoIterator<Item = S>) -> Self {
         let folder = TempDir::with_prefix("stream-runtime-").expect("cannot make a folder for the test server");
-        let mut server = Self { process: None, port: 0, arguments: arguments.into_iter().map(Into::into).collect(), folder };
+        let mut server =
+            Self { process: None, port: 0, arguments: arguments.into_iter().map(Into::into).collect(), folder };
         // Another process may take the port between our look and the server's start.
         for _ in 0..20 {
             server.port = free_port();
@@ -84,13 +85,19 @@ impl TestServer {
         let (config, log) = (self.folder.path().join("server.conf"), self.folder.path().join("server.log"));
         // A Sentinel needs a file to write to.
         let files = File::options().create(true).append(true).open(&config).and(File::create(&log));
-        let (errors, output) = files.and_then(|log| Ok((log.try_clone()?, log))).expect("cannot write the test server's files");
+        let (errors, output) =
+            files.and_then(|log| Ok((log.try_clone()?, log))).expect("cannot write the test server's files");
         let mut command = Command::new(program());
         command.arg(config).args(["--bind", "127.0.0.1", "--port", &self.port.to_string()]);
         if !self.arguments.iter().any(|argument| argument == "--sentinel") {
             command.args(["--save", ""]);
         }
-        command.args(&self.arguments).current_dir(self.folder.path()).stdin(Stdio::null()).stdout(output).stderr(errors);
+        command
+            .args(&self.arguments)
+            .current_dir(self.folder.path())
+            .stdin(Stdio::null())
+            .stdout(output)
+            .stderr(errors);
         let spawned = command.spawn().unwrap_or_else(|error| panic!("cannot run {:?}: {error}", command.get_program()));
         let (process, started) = (self.process.insert(spawned), Instant::now());
         loop {
@@ -127,7 +134,9 @@ fn read(log: &Path) -> String {
 /// Below the range that outgoing connections use, and so is a Cluster's bus at 10,000 above it.
 fn free_port() -> u16 {
     let mut ports = (0..1000).map(|_| 11_000 + (crate::text::random() % 10_000) as u16);
-    ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).expect("no free loopback port for the test server")
+    ports
+        .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        .expect("no free loopback port for the test server")
 }
 
 fn program() -> OsString {

@@ -194,7 +194,10 @@ impl<'de> Search<'de> {
             let (name, value) = self.fields[position];
             let problem = &self.first_faults.get(&position).unwrap_or(fault).problem;
             let name = text::cut(String::from_utf8_lossy(name).into_owned(), 64);
-            return CodecError::in_field(name, format!("holds {}: {problem}{}", text::excerpt(value), way_out(problem)));
+            return CodecError::in_field(
+                name,
+                format!("holds {}: {problem}{}", text::excerpt(value), way_out(problem)),
+            );
         }
         match fault.place {
             Place::Missing(name) => self.explain_missing(name),

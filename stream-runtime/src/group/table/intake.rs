@@ -117,7 +117,8 @@ impl Table {
                     self.enqueue(state, job);
                 }
                 // It lay in a socket while we claimed it again.
-                Occupied(hold) if lease.deliveries < hold.get().lease.deliveries && confirmed < hold.get().confirmed => {}
+                Occupied(hold)
+                    if lease.deliveries < hold.get().lease.deliveries && confirmed < hold.get().confirmed => {}
                 Occupied(mut hold) => {
                     let hold = hold.get_mut();
                     *hold = Hold { lease, confirmed, standing, next: Some(Box::new(job)), ..*hold };

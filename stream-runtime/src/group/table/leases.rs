@@ -22,7 +22,8 @@ impl Table {
 
     /// Leases that were last confirmed `age` ago or more. A run past its timeout is left for another to take.
     pub(in crate::group) fn aging(&self, lane: usize, age: Duration, now: Instant) -> Vec<(Member, Lease)> {
-        let overdue = |hold: &Hold| hold.started.zip(self.timeout).is_some_and(|(started, limit)| now > started + limit);
+        let overdue =
+            |hold: &Hold| hold.started.zip(self.timeout).is_some_and(|(started, limit)| now > started + limit);
         let due = |hold: &Hold| hold.standing == Standing::Held && !hold.is_younger_than(age, now) && !overdue(hold);
         let state = self.state();
         let aging = state.held.iter().filter(|(place, hold)| place.lane == lane && due(hold));
@@ -30,7 +31,13 @@ impl Table {
     }
 
     /// Takes what a renewal that was sent at `asked` has found.
-    pub(in crate::group) fn renewed(&self, lane: usize, leases: &[(Member, Lease)], found: &[Standing], asked: Instant) {
+    pub(in crate::group) fn renewed(
+        &self,
+        lane: usize,
+        leases: &[(Member, Lease)],
+        found: &[Standing],
+        asked: Instant,
+    ) {
         let state = &mut *self.state();
         for (&(member, lease), &standing) in leases.iter().zip(found) {
             let Some(hold) = state.held.get_mut(&Place { lane, member }) else { continue };
@@ -62,7 +69,8 @@ impl Table {
 
     /// Whether nobody else can have settled this entry, so that if it is gone from Redis, ours is the last copy.
     pub(in crate::group) fn is_undisputed(&self, place: Place) -> bool {
-        let undisputed = |hold: &Hold| hold.standing == Standing::Trimmed || hold.is_younger_than(self.idle, Instant::now());
+        let undisputed =
+            |hold: &Hold| hold.standing == Standing::Trimmed || hold.is_younger_than(self.idle, Instant::now());
         self.state().held.get(&place).is_some_and(undisputed)
     }
 }

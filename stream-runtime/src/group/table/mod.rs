@@ -164,7 +164,8 @@ impl Table {
     }
 
     fn requeue(&self, state: &mut State) {
-        let waiting: Vec<_> = state.unconfirmed.drain(..).chain(state.queue.drain(..)).chain(state.suspects.drain(..)).collect();
+        let waiting: Vec<_> =
+            state.unconfirmed.drain(..).chain(state.queue.drain(..)).chain(state.suspects.drain(..)).collect();
         waiting.into_iter().for_each(|job| self.enqueue(state, job));
         self.work.notify_one();
         self.room.notify_waiters();

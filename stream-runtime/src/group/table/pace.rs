@@ -32,7 +32,8 @@ impl Pace {
         }
         self.this_window += entries;
         let each = elapsed.as_secs_f64() * 1e9 / entries.max(1) as f64;
-        self.entry_time = if self.entry_time.is_finite() { self.entry_time + (each - self.entry_time) / 16.0 } else { each };
+        self.entry_time =
+            if self.entry_time.is_finite() { self.entry_time + (each - self.entry_time) / 16.0 } else { each };
     }
 
     pub(super) fn arrived(&mut self, entries: usize, bytes: usize) {

@@ -10,7 +10,9 @@ use crate::store::group::Standing;
 
 pub(in crate::group) enum Turn {
     /// `more` are queued behind these.
-    Run { more: bool },
+    Run {
+        more: bool,
+    },
     /// A batch could be fuller in a moment.
     Linger,
     Wait,
@@ -61,13 +63,16 @@ impl Table {
 
     #[inline]
     fn start(&self, state: &mut State, jobs: &mut Vec<Job>, now: Instant) {
-        let joins = |jobs: &[Job], job: &Job| jobs.first().is_none_or(|first| first.fits_a_batch() && job.fits_a_batch());
+        let joins =
+            |jobs: &[Job], job: &Job| jobs.first().is_none_or(|first| first.fits_a_batch() && job.fits_a_batch());
         while jobs.len() < self.batch
             && state.queue.front().is_some_and(|job| joins(jobs, job))
             && let Some(job) = state.queue.pop_front()
         {
             match state.held.get_mut(&job.place) {
-                Some(hold) if hold.standing == Standing::Lost || hold.next.is_some() => self.release(state, job.place, false),
+                Some(hold) if hold.standing == Standing::Lost || hold.next.is_some() => {
+                    self.release(state, job.place, false)
+                }
                 Some(hold) if self.may_start(hold, now) => {
                     hold.started = Some(now);
                     jobs.push(job);

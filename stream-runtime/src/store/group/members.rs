@@ -39,7 +39,11 @@ impl GroupStore {
         };
         call.key(&self.keys.info).arg(("format", 1)).arg(("dead", &self.keys.dead)).arg(("idle", millis(idle)));
         let [created, has_replay, position, oldest] = self.run(&call).await?.parts();
-        Ok(Joined { created: created.count() == 1, has_replay: has_replay.count() == 1, floor: floor(&position, &oldest) })
+        Ok(Joined {
+            created: created.count() == 1,
+            has_replay: has_replay.count() == 1,
+            floor: floor(&position, &oldest),
+        })
     }
 
     /// Whether an operator has paused the group, and whether any entry has a due time. It is one plain command, since

@@ -18,7 +18,6 @@ const CLAIM_TIMEOUT: Duration = Duration::from_secs(15);
 pub(crate) struct Pending {
     pub(crate) member: Member,
     pub(crate) owner: String,
-    pub(crate) idle: Duration,
     pub(crate) deliveries: u64,
 }
 
@@ -76,14 +75,26 @@ impl GroupStore {
         count: usize,
     ) -> Result<Vec<Pending>> {
         let idle = (!min_idle.is_zero()).then(|| ("IDLE", millis(min_idle)));
-        let list = command!("XPENDING", self.stream(replay), &self.keys.group, idle, format!("({after}"), "+", count, consumer);
+        let list = command!(
+            "XPENDING",
+            self.stream(replay),
+            &self.keys.group,
+            idle,
+            format!("({after}"),
+            "+",
+            count,
+            consumer
+        );
         let rows = match self.store.run(self.keys.slot, list).await {
             Err(error) if error.code() == "NOGROUP" || (replay && error.code() == "WRONGTYPE") => return Ok(Vec::new()),
             rows => rows?.items().map(Reply::parts),
         };
-        let row = |[id, owner, idle, deliveries]: [Reply; 4]| {
-            let (member, idle) = (Member { replay, id: id.id()? }, Duration::from_millis(idle.count()));
-            Some(Pending { member, owner: owner.text(), idle, deliveries: deliveries.count() })
+        let row = |[id, owner, _, deliveries]: [Reply; 4]| {
+            Some(Pending {
+                member: Member { replay, id: id.id()? },
+                owner: owner.text(),
+                deliveries: deliveries.count(),
+            })
         };
         Ok(rows.filter_map(row).collect())
     }
@@ -130,7 +141,12 @@ impl GroupStore {
                 continue;
             }
             let record = (!record.is_nil()).then(|| Record::parse(record.bytes()));
-            taken.claimed.push(Claimed { member, deliveries: deliveries.count(), record, entry: fields.into_entry(member.id) });
+            taken.claimed.push(Claimed {
+                member,
+                deliveries: deliveries.count(),
+                record,
+                entry: fields.into_entry(member.id),
+            });
         }
         Ok((taken, rest))
     }

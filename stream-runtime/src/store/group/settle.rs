@@ -97,7 +97,13 @@ impl GroupStore {
     }
 
     /// Gives whether the letter was written. With `last_copy` it also is for an entry that has vanished.
-    pub(crate) async fn bury(&self, member: Member, lease: Lease, letter: &DeadLetter, last_copy: bool) -> Result<bool> {
+    pub(crate) async fn bury(
+        &self,
+        member: Member,
+        lease: Lease,
+        letter: &DeadLetter,
+        last_copy: bool,
+    ) -> Result<bool> {
         let mut call = self.prepare(lua!("pending", "group", "bury"));
         self.add_lease(&mut call, member, lease);
         call.key(&self.keys.dead).arg(u8::from(last_copy));

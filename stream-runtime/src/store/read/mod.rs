@@ -1,6 +1,6 @@
 //! The connection on which entries arrive. It is the hot path, so it parses its own replies.
 
-pub(crate) mod parse;
+mod parse;
 #[cfg(test)]
 mod tests;
 
@@ -67,7 +67,13 @@ pub(crate) struct Reader {
 
 impl Reader {
     /// Asks for new entries as a consumer of a group.
-    pub(crate) async fn request(&mut self, group: &str, consumer: &str, count: usize, block: Option<Duration>) -> Result<()> {
+    pub(crate) async fn request(
+        &mut self,
+        group: &str,
+        consumer: &str,
+        count: usize,
+        block: Option<Duration>,
+    ) -> Result<()> {
         let read = command!("XREADGROUP", "GROUP", group, consumer);
         self.send(read, count, block, &vec![">"; self.streams.len()]).await
     }

@@ -12,7 +12,7 @@ const MAX_LINE: usize = 4096;
 
 /// How far the current reply has come.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Progress {
+pub(crate) enum Progress {
     /// The reply has ended.
     Done,
     /// The buffer must grow to at least this many bytes.
@@ -27,7 +27,7 @@ use Progress::{Malformed, Needs};
 
 /// The state between two pieces of a reply.
 #[derive(Default)]
-pub struct Parser {
+pub(crate) struct Parser {
     within_reply: bool,
     streams_left: usize,
     entries_left: usize,
@@ -46,7 +46,12 @@ struct Partial {
 
 impl Parser {
     /// Takes whole entries off the buffer, each with the position of its stream in `streams`, until the reply ends.
-    pub fn parse(&mut self, buffer: &mut BytesMut, streams: &[String], out: &mut Vec<(usize, Entry)>) -> Progress {
+    pub(crate) fn parse(
+        &mut self,
+        buffer: &mut BytesMut,
+        streams: &[String],
+        out: &mut Vec<(usize, Entry)>,
+    ) -> Progress {
         loop {
             let step = if !self.within_reply {
                 self.reply(buffer)

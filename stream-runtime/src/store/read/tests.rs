@@ -71,7 +71,9 @@ fn a_reply_cut_at_any_byte_reads_as_the_redis_crate_reads_it() {
 
 #[test]
 fn a_bad_length_is_an_error() {
-    for field in ["$-1\r\n", "$\r\n", "$99999999999999999999999\r\n", "$9999999999999\r\n", "$1\r\nab\r\n", "$1\rx", ":1\r\n"] {
+    for field in
+        ["$-1\r\n", "$\r\n", "$99999999999999999999999\r\n", "$9999999999999\r\n", "$1\r\nab\r\n", "$1\rx", ":1\r\n"]
+    {
         let reply = format!("*1\r\n*2\r\n$6\r\norders\r\n*1\r\n*2\r\n$3\r\n1-0\r\n*2\r\n{field}");
         assert_eq!(by_us([reply.as_bytes()]), (Progress::Malformed, vec![]), "{field:?}");
     }

@@ -1,0 +1,45 @@
+//! Measures stream-runtime beside other consumers.
+//!
+//! `bench [word]` starts a server and runs every comparison whose title has that word. It calls itself for each single
+//! run, as `bench <program> <url> <count> [key=value ...]`, **which empties the database at that URL**.
+
+mod chart;
+mod common;
+mod delay;
+mod load;
+mod ours;
+mod peers;
+mod plan;
+mod suite;
+
+use anyhow::{Result, bail};
+
+use crate::common::Args;
+use crate::peers::{floor, redis_rs, rust_stream, sea};
+
+fn main() -> Result<()> {
+    if std::env::args().count() <= 2 {
+        return suite::run(&std::env::args().nth(1).unwrap_or_default());
+    }
+    let args = Args::parse()?;
+    let mut runtime = match args.str("rt", "current") {
+        "multi" => tokio::runtime::Builder::new_multi_thread(),
+        _ => tokio::runtime::Builder::new_current_thread(),
+    };
+    runtime.enable_all().build()?.block_on(async {
+        match args.cmd.as_str() {
+            "load" => load::load(&args),
+            "produce" => load::produce(&args),
+            "ours" => ours::consume(&args).await,
+            "publish" => ours::publish(&args).await,
+            "idle" => ours::idle(&args).await,
+            "floor" => floor::floor(&args),
+            "naive" => redis_rs::naive(&args).await,
+            "tuned" => redis_rs::tuned(&args).await,
+            "pipeline" => redis_rs::pipeline(&args).await,
+            "ruststream" => rust_stream::bench(&args).await,
+            "sea" => sea::bench(&args).await,
+            other => bail!("there is no program named {other}"),
+        }
+    })
+}

@@ -1,0 +1,103 @@
+//! What is compared with what.
+
+pub struct Comparison {
+    pub title: &'static str,
+    pub rounds: usize,
+    /// What each run reports. The first gets a spread, and a ratio to the first contender's.
+    pub figures: &'static [&'static str],
+    /// A name, and `<program> <count> [key=value ...]`.
+    pub contenders: &'static [(&'static str, &'static str)],
+}
+
+const RATE: &[&str] = &["msg_s", "client_us", "server_us", "rss_mb"];
+const USUAL: (&str, &str) = ("200,000 new entries", "ours 200000 rt=multi");
+
+pub const PLAN: &[Comparison] = &[
+    Comparison {
+        title: "Flat entries",
+        rounds: 9,
+        figures: RATE,
+        contenders: &[
+            ("tuned loop", "tuned 200000 count=256 depth=2"),
+            ("tuned loop, all threads", "tuned 200000 count=256 depth=2 rt=multi"),
+            ("bare socket (the limit)", "floor 200000"),
+            ("stream-runtime", "ours 200000 rt=multi"),
+            ("stream-runtime, one thread", "ours 200000"),
+            ("stream-runtime, batch = 256", "ours 200000 rt=multi handler=batch"),
+            ("ruststream-fred, best", "ruststream 200000 pipeline=1 batch=256 consumers=4"),
+            ("ruststream-fred, defaults", "ruststream 20000"),
+            ("sea-streamer, best", "sea 200000 commit=manual count=5000"),
+            ("sea-streamer, defaults", "sea 20000 commit=rolling"),
+            ("naive loop", "naive 20000"),
+        ],
+    },
+    Comparison {
+        title: "JSON payloads of 1 KiB",
+        rounds: 5,
+        figures: RATE,
+        contenders: &[
+            ("tuned loop", "tuned 200000 count=256 depth=2 format=json"),
+            ("stream-runtime", "ours 200000 rt=multi format=json"),
+            ("stream-runtime, one thread", "ours 200000 format=json"),
+        ],
+    },
+    Comparison {
+        title: "Latency at 1,000 entries a second",
+        rounds: 5,
+        figures: &["p50_us", "p99_us"],
+        contenders: &[
+            ("tuned loop", "tuned 3000 count=256 depth=2 latency=1"),
+            ("tuned loop, all threads", "tuned 3000 count=256 depth=2 latency=1 rt=multi"),
+            ("stream-runtime", "ours 3000 rt=multi latency=1"),
+        ],
+    },
+    Comparison {
+        title: "Handlers that wait 10 ms, concurrency 256",
+        rounds: 3,
+        figures: &["msg_s", "ideal_msg_s"],
+        contenders: &[("stream-runtime", "ours 100000 rt=multi handler=waits")],
+    },
+    Comparison {
+        title: "A round trip of 2 ms",
+        rounds: 5,
+        figures: RATE,
+        contenders: &[
+            ("tuned loop", "tuned 200000 count=256 depth=2 via=DELAYED"),
+            ("stream-runtime", "ours 200000 rt=multi via=DELAYED"),
+        ],
+    },
+    Comparison {
+        title: "A long backlog",
+        rounds: 3,
+        figures: &["msg_s", "rss_mb", "longest_command_ms"],
+        contenders: &[
+            USUAL,
+            ("2,000,000 new entries", "ours 2000000 rt=multi"),
+            ("200,000 behind 1,000,000 waiting retries", "ours 200000 rt=multi waiting=1000000 handler=sweeping"),
+        ],
+    },
+    Comparison {
+        title: "Recovery",
+        rounds: 3,
+        figures: &["from_first_msg_s", "rss_mb", "longest_command_ms"],
+        contenders: &[
+            USUAL,
+            ("25,000 abandoned", "ours 25000 rt=multi state=abandoned handler=impatient"),
+            ("100,000 abandoned", "ours 100000 rt=multi state=abandoned handler=impatient"),
+            ("25,000 due retries", "ours 25000 rt=multi state=due"),
+            ("100,000 due retries", "ours 100000 rt=multi state=due"),
+        ],
+    },
+    Comparison {
+        title: "Publishing, pipelined",
+        rounds: 7,
+        figures: &["msg_s"],
+        contenders: &[("redis crate pipeline", "pipeline 200000 rt=multi"), ("Publisher", "publish 200000 rt=multi")],
+    },
+    Comparison {
+        title: "100 idle handlers",
+        rounds: 1,
+        figures: &["cpu_percent", "commands_s_each"],
+        contenders: &[("stream-runtime", "idle 100 rt=multi")],
+    },
+];

@@ -1,0 +1,91 @@
+//! Runs the contenders of each comparison in turn on one server, and prints medians as Markdown.
+
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+use stream_runtime::TestServer;
+
+use crate::plan::{Comparison, PLAN};
+use crate::{chart, delay};
+
+pub fn run(word: &str) -> Result<()> {
+    let starting = TestServer::start_with(["--slowlog-log-slower-than", "500", "--slowlog-max-len", "10000"]);
+    let server = tokio::runtime::Runtime::new()?.block_on(starting);
+    let delayed = delay::start(server.port())?;
+    let chosen: Vec<_> = PLAN.iter().filter(|it| it.title.to_lowercase().contains(&word.to_lowercase())).collect();
+    ensure!(!chosen.is_empty(), "no comparison has {word:?} in its title");
+    for comparison in chosen {
+        let mut runs = vec![Vec::new(); comparison.contenders.len()];
+        for _ in 0..comparison.rounds {
+            for ((_, line), runs) in comparison.contenders.iter().zip(&mut runs) {
+                runs.push(run_one(&line.replace("DELAYED", &delayed), &server.url())?);
+            }
+        }
+        let medians = print(comparison, &runs)?;
+        if let Some(path) = std::env::var_os("BENCH_CHART").filter(|_| comparison.title == PLAN[0].title) {
+            std::fs::write(path, chart::bars(&medians))?;
+        }
+    }
+    Ok(())
+}
+
+fn run_one(line: &str, url: &str) -> Result<Value> {
+    let mut words = line.split(' ');
+    let mut command = Command::new(std::env::current_exe()?);
+    let output = command.args(words.next()).arg(url).args(words).stderr(Stdio::inherit()).output()?;
+    ensure!(output.status.success(), "`{line}` failed");
+    Ok(serde_json::from_slice(&output.stdout)?)
+}
+
+/// Gives each contender's median of the first figure.
+fn print(comparison: &Comparison, runs: &[Vec<Value>]) -> Result<Vec<(&'static str, f64)>> {
+    let Comparison { title, rounds, figures, contenders } = comparison;
+    let headings: Vec<_> = figures.iter().map(|figure| heading(figure)).collect();
+    println!("\n### {title}\n\n| Median of {rounds} | Ratio | {} |", headings.join(" | "));
+    println!("|---|{}", "--:|".repeat(figures.len() + 1));
+    let mut medians = Vec::new();
+    for ((name, _), runs) in contenders.iter().zip(runs) {
+        let mut cells = Vec::new();
+        for figure in *figures {
+            let values: Option<Vec<f64>> = runs.iter().map(|run| run[figure].as_f64()).collect();
+            let mut values = values.with_context(|| format!("{name} reports no {figure}"))?;
+            values.sort_by(f64::total_cmp);
+            let (least, median, most) = (values[0], values[rounds / 2], values[rounds - 1]);
+            if cells.is_empty() {
+                medians.push((*name, median));
+                cells.push(format!("{:.2}", median / medians[0].1));
+                cells.push(format!("{} ({} to {})", short(median), short(least), short(most)));
+            } else {
+                cells.push(short(median));
+            }
+        }
+        println!("| {name} | {} |", cells.join(" | "));
+    }
+    Ok(medians)
+}
+
+fn heading(figure: &str) -> &str {
+    match figure {
+        "msg_s" | "from_first_msg_s" => "Entries a second",
+        "ideal_msg_s" => "Concurrency / measured wait",
+        "client_us" => "Client µs each",
+        "server_us" => "Server µs each",
+        "rss_mb" => "Peak MiB",
+        "p50_us" => "Median µs",
+        "p99_us" => "99th percentile µs",
+        "longest_command_ms" => "Longest command, ms",
+        "cpu_percent" => "% of a core",
+        "commands_s_each" => "Commands a second each",
+        other => other,
+    }
+}
+
+pub fn short(value: f64) -> String {
+    match value {
+        100_000.0.. => format!("{:.0}k", value / 1e3),
+        10_000.0.. => format!("{:.1}k", value / 1e3),
+        100.0.. => format!("{value:.0}"),
+        _ => format!("{value:.1}"),
+    }
+}

@@ -1,0 +1,113 @@
+use std::ops::Deref;
+
+use stream_runtime::{Builder, Options, Publisher, TestServer};
+use tempfile::TempDir;
+
+use crate::journal::Journal;
+use crate::raw::Raw;
+use crate::task::work;
+use crate::wait::{block_on, until};
+use crate::worker::{Running, Setup, threads};
+
+/// One test's server and journal. If the test fails, it prints the journal.
+pub struct Rig {
+    pub server: TestServer,
+    pub raw: Raw,
+    pub journal: Journal,
+    folder: TempDir,
+}
+
+impl Rig {
+    pub fn start() -> Self {
+        Self::start_with("")
+    }
+
+    pub fn start_with(arguments: &str) -> Self {
+        let server = block_on(TestServer::start_with(arguments.split_whitespace()));
+        Self { raw: Raw::at(server.port()), server, journal: Journal::default(), folder: TempDir::new().unwrap() }
+    }
+
+    pub fn restart(&mut self) {
+        block_on(self.server.restart());
+    }
+
+    pub fn setup(&self, name: &str) -> Setup {
+        Setup::new(self.server.url(), name)
+    }
+
+    /// With state and a listener, and no handler yet.
+    pub fn bare(&self) -> Builder {
+        self.setup("a").bare(self.server.url(), &self.journal)
+    }
+
+    pub fn builder(&self, name: &str, change: impl FnOnce(Options) -> Options) -> Builder {
+        self.setup(name).builder(&self.journal).configure(work, change)
+    }
+
+    #[track_caller]
+    pub fn worker(&self, name: &str, change: impl FnOnce(Options) -> Options) -> Running {
+        Running::start(self.builder(name, change)).ready()
+    }
+
+    #[track_caller]
+    pub fn drain(&self, change: impl FnOnce(Options) -> Options) {
+        Self::drain_with(self.builder("a", change));
+    }
+
+    #[track_caller]
+    pub fn drain_with(builder: Builder) {
+        let draining = builder.build().unwrap().run_until_drained();
+        let limited = async { tokio::time::timeout(60 * crate::wait::SECOND, draining).await };
+        threads().block_on(limited).expect("it never drained").unwrap();
+    }
+
+    pub fn publisher(&self) -> Publisher {
+        block_on(Publisher::connect(self.server.url())).unwrap()
+    }
+
+    /// The path of a file that does not exist until it is [opened](Self::open).
+    pub fn gate(&self, name: &str) -> String {
+        self.folder.path().join(name).display().to_string()
+    }
+
+    pub fn open(&self, name: &str) {
+        std::fs::write(self.gate(name), "").unwrap();
+    }
+
+    #[track_caller]
+    pub fn until_runs(&self, count: usize) {
+        until("enough runs have started", || self.journal.run_count() >= count);
+    }
+
+    /// Waits until these have succeeded and all is settled. No other may have, and none twice.
+    #[track_caller]
+    pub fn expect_once(&self, numbers: impl IntoIterator<Item = u64>) {
+        let numbers: Vec<_> = numbers.into_iter().collect();
+        until("all have succeeded and are settled", || {
+            self.journal.successes().len() >= numbers.len() && self.is_settled()
+        });
+        assert_eq!(self.journal.successes(), numbers);
+    }
+
+    #[track_caller]
+    pub fn until_line(&self, text: &str) {
+        until(text, || self.journal.has(text));
+    }
+}
+
+impl Deref for Rig {
+    type Target = Raw;
+
+    fn deref(&self) -> &Raw {
+        &self.raw
+    }
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.journal.lines("").iter().take(40).for_each(|line| eprintln!("{line}"));
+            self.journal.runs().iter().take(12).for_each(|run| eprintln!("{run:?}"));
+        }
+    }
+}

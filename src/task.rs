@@ -1,0 +1,84 @@
+//! A handler that does what each entry tells it to.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use stream_runtime::{Delivery, HandlerError, ResultExt, State, stream_handler};
+
+use crate::journal::{Journal, Note, Run};
+use crate::wait::{ms, now};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Task {
+    pub n: u64,
+    /// Milliseconds to wait.
+    pub sleep: Option<u64>,
+    /// Milliseconds to block the thread.
+    pub block: Option<u64>,
+    /// Waits until this file exists.
+    pub gate: Option<PathBuf>,
+    /// Fails up to this attempt.
+    pub fail: Option<u32>,
+    /// Fails on the worker, or in the group, of this name.
+    pub fail_in: Option<String>,
+    /// Ends every failure once this file exists.
+    pub mend: Option<PathBuf>,
+    pub how: Option<How>,
+}
+
+impl Task {
+    pub fn numbered(n: u64) -> Self {
+        Self { n, ..Self::default() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum How {
+    Permanent,
+    Later,
+    Panic,
+    Abort,
+}
+
+#[derive(Clone)]
+pub struct Witness {
+    pub worker: String,
+    pub journal: Journal,
+}
+
+#[stream_handler(stream = "orders", group = "workers")]
+pub async fn work(task: Task, delivery: Delivery, State(witness): State<Witness>) -> Result<(), HandlerError> {
+    let Witness { worker, journal } = witness;
+    let (id, group) = (delivery.id().to_string(), delivery.group().to_owned());
+    let (attempt, deliveries) = (delivery.attempt(), delivery.delivery_count());
+    let run = Run { worker, n: task.n, id, group, attempt, deliveries, started: now(), ended: None };
+    journal.note(Note::Run(run.clone()));
+
+    if let Some(millis) = task.block {
+        std::thread::sleep(ms(millis));
+    }
+    if let Some(millis) = task.sleep {
+        tokio::time::sleep(ms(millis)).await;
+    }
+    while task.gate.as_ref().is_some_and(|gate| !gate.exists()) {
+        tokio::time::sleep(ms(5)).await;
+    }
+    if task.fail.is_some() {
+        tracing::info!("this may fail");
+    }
+    let chosen = task.fail_in.is_some_and(|name| name == run.worker || name == run.group);
+    let fails = (chosen || task.fail.is_some_and(|last| attempt <= last)) && !task.mend.is_some_and(|it| it.exists());
+    journal.note(Note::Run(Run { ended: Some((now(), !fails)), ..run }));
+    match task.how {
+        _ if !fails => Ok(()),
+        None => Err("declined".into()),
+        Some(How::Permanent) => Ok(Err("card expired").permanent()?),
+        Some(How::Later) => Ok(Err("busy").retry_after(ms(1500))?),
+        Some(How::Panic) => panic!("out of range"),
+        // As sudden as an abort, and with no core dump.
+        Some(How::Abort) => {
+            Ok(rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL)?)
+        }
+    }
+}

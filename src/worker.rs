@@ -1,0 +1,164 @@
+//! A runtime, on threads of its own or in a child process.
+
+use std::io::{BufRead, BufReader, Read};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use rustix::process::{Pid, WaitOptions};
+pub use rustix::process::Signal;
+use serde::{Deserialize, Serialize};
+use stream_runtime::{Builder, ConnectOptions, Error, EventKind, Fixed, Handle, HandlerStatus, Options, Runtime};
+use tokio::sync::oneshot;
+
+use crate::journal::{Journal, Note};
+use crate::task::{Witness, work};
+use crate::wait::{SECOND, ms, until};
+
+/// How many threads a worker's handlers run on.
+pub const THREADS: usize = 2;
+
+/// The settings of a worker that runs [`work`], with times scaled down.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Setup {
+    pub url: String,
+    pub name: String,
+    /// Whether `name` is also its consumer name.
+    pub stable: bool,
+    pub idle: Duration,
+    pub delay: Duration,
+    pub max_retries: u32,
+    pub concurrency: usize,
+}
+
+impl Setup {
+    pub fn new(url: String, name: &str) -> Self {
+        Self { url, name: name.to_owned(), stable: false, idle: SECOND, delay: ms(20), max_retries: 5, concurrency: 16 }
+    }
+
+    /// With state and a listener, and no handler yet.
+    pub fn bare(&self, to: impl Into<ConnectOptions>, journal: &Journal) -> Builder {
+        let (worker, journal) = (self.name.clone(), journal.clone());
+        let builder = Runtime::builder(to).state(Witness { worker: worker.clone(), journal: journal.clone() });
+        let builder = if self.stable { builder.consumer_name(&self.name) } else { builder };
+        builder.on_event(move |event| {
+            if !matches!(event.kind(), EventKind::Succeeded { .. }) {
+                journal.note(Note::Line(format!("{worker}: {:?}", event.kind())));
+            }
+        })
+    }
+
+    pub fn options(&self, options: Options) -> Options {
+        options
+            .idle(self.idle)
+            .retry(Fixed::new(self.delay))
+            .max_retries(self.max_retries)
+            .concurrency(self.concurrency)
+    }
+
+    pub fn builder(&self, journal: &Journal) -> Builder {
+        self.bare(&self.url, journal).register(work).configure(work, |options| self.options(options))
+    }
+}
+
+pub fn threads() -> tokio::runtime::Runtime {
+    tokio::runtime::Builder::new_multi_thread().worker_threads(THREADS).enable_all().build().unwrap()
+}
+
+/// A runtime in this process. Dropping it asks it to stop.
+pub struct Running {
+    pub handle: Handle,
+    stop: oneshot::Sender<()>,
+    thread: JoinHandle<Result<(), Error>>,
+}
+
+impl Running {
+    #[track_caller]
+    pub fn start(builder: Builder) -> Self {
+        let (runtime, (stop, stopped)) = (builder.build().unwrap(), oneshot::channel());
+        let handle = runtime.handle();
+        Self { handle, stop, thread: std::thread::spawn(|| threads().block_on(runtime.run_until(stopped))) }
+    }
+
+    #[track_caller]
+    pub fn ready(self) -> Self {
+        until("the worker is ready", || self.handle.is_ready() || self.thread.is_finished());
+        assert!(!self.thread.is_finished(), "{:?}", self.thread.join());
+        self
+    }
+
+    pub fn status(&self) -> HandlerStatus {
+        self.handle.status().remove(0)
+    }
+
+    #[track_caller]
+    pub fn stop(self) {
+        drop(self.stop);
+        until("the worker has stopped", || self.thread.is_finished());
+        self.thread.join().unwrap().unwrap();
+    }
+}
+
+/// A child process, which is killed when dropped.
+pub struct Process {
+    child: Child,
+    readers: Vec<JoinHandle<()>>,
+}
+
+impl Process {
+    /// Runs a program that calls [`serve`] when it is given `--worker`.
+    pub fn spawn(program: impl AsRef<Path>, setup: &impl Serialize, journal: &Journal) -> Self {
+        let mut command = Command::new(program.as_ref());
+        command.args(["--worker", &serde_json::to_string(setup).unwrap()]);
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let readers = vec![copy(child.stdout.take().unwrap(), journal), copy(child.stderr.take().unwrap(), journal)];
+        Self { child, readers }
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        let pid = Pid::from_child(&self.child);
+        rustix::process::kill_process(pid, signal).unwrap();
+        // Its threads run on for a moment.
+        if signal == Signal::STOP {
+            rustix::process::waitpid(Some(pid), WaitOptions::UNTRACED).unwrap();
+        }
+    }
+
+    /// Whether it exited in success, once it has exited.
+    pub fn exit(&mut self) -> Option<bool> {
+        self.child.try_wait().unwrap().map(|status| status.success())
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        _ = (self.child.kill(), self.child.wait());
+        self.readers.drain(..).for_each(|reader| reader.join().unwrap());
+    }
+}
+
+fn copy(from: impl Read + Send + 'static, journal: &Journal) -> JoinHandle<()> {
+    let journal = journal.clone();
+    std::thread::spawn(move || {
+        for line in BufReader::new(from).lines().map_while(Result::ok) {
+            journal.note(serde_json::from_str(&line).unwrap_or(Note::Line(line)));
+        }
+    })
+}
+
+/// In a child process, gives its settings and makes sure that it does not outlive its parent.
+pub fn orders_from_parent<T: serde::de::DeserializeOwned>() -> Option<T> {
+    let setup = std::env::args().skip_while(|argument| argument != "--worker").nth(1)?;
+    std::thread::spawn(|| {
+        _ = std::io::stdin().read(&mut [0]);
+        std::process::exit(1)
+    });
+    Some(serde_json::from_str(&setup).unwrap())
+}
+
+/// Runs a worker until SIGTERM.
+pub fn serve(builder: Builder) -> Result<(), Error> {
+    tracing_subscriber::fmt().with_ansi(false).with_writer(std::io::stderr).init();
+    threads().block_on(builder.wait_for_server().build()?.run())
+}

@@ -1,0 +1,104 @@
+//! What an attribute and a signature can say.
+
+use std::sync::{Arc, Mutex};
+
+use anyhow::Context;
+use serde::Deserialize;
+
+use crate::prelude::*;
+
+const STREAM: &str = "orders";
+
+#[derive(Deserialize)]
+struct Order {
+    order_id: u64,
+}
+
+#[stream_handler(
+    stream = STREAM,
+    group = "billing",
+    max_retries = 1,
+    idle = "1m 30s",
+    retry = Schedule::new([ms(1)]),
+    alert_after = 1,
+    timeout = "none",
+    concurrency = 1,
+    start = "1-0",
+    codec = Json::field("payload"),
+    dead_letter = "graveyard",
+    idempotency_key = "order_id",
+)]
+async fn every_option(_: Order, publisher: Publisher, delivery: Delivery) -> anyhow::Result<()> {
+    let seen = format!("{} {} {}", delivery.stream(), delivery.group(), delivery.idempotency_key());
+    publisher.send("seen", Message::new().field("as", seen)).await?;
+    "x".parse::<u8>().context("cannot bill").map(drop)
+}
+
+#[test]
+fn every_option_of_the_attribute_takes_effect() {
+    let rig = Rig::start();
+    (1..=2).for_each(|n| rig.run(&format!("XADD orders {n}-0 payload {{\"order_id\":7{n}}}")));
+    Rig::drain_with(rig.bare().register(every_option));
+    let seen: Vec<_> = rig.entries("seen").into_iter().map(|(_, fields)| fields[0].1.clone()).collect();
+    assert_eq!(seen, ["orders billing 72"; 2]);
+    assert_has(format!("{:?}", rig.entries("graveyard")), &["\"_dead.key\", \"72\"", "cannot bill: invalid digit"]);
+    assert_eq!((rig.journal.lines("Alert").len(), rig.journal.lines("delay: 1ms").len()), (2, 1));
+}
+
+struct Number;
+
+impl Codec<u64> for Number {
+    fn decode(&self, entry: &Entry) -> Result<u64, CodecError> {
+        Ok(str::from_utf8(entry.get("n").unwrap()).unwrap().parse().expect("a careless codec"))
+    }
+}
+
+#[stream_handler(stream = "orders", group = "workers", codec = Number)]
+async fn sum(number: u64, State(total): State<Arc<Mutex<u64>>>) {
+    *total.lock().unwrap() += number;
+}
+
+#[test]
+fn a_codec_that_panics_costs_only_its_entry() {
+    let (rig, total) = (Rig::start(), Arc::new(Mutex::new(0u64)));
+    ["n 1", "n x", "n 2"].iter().for_each(|fields| _ = rig.add(fields));
+    Rig::drain_with(rig.bare().state(total.clone()).register(sum));
+    assert_eq!(*total.lock().unwrap(), 3);
+    assert_has(&rig.dead()[0]["_dead.error"], &["the codec panicked", "a careless codec"]);
+}
+
+#[test]
+fn one_function_can_be_mounted_again_and_called_directly() {
+    let (rig, total) = (Rig::start(), Arc::new(Mutex::new(0u64)));
+    rig.add("n 1");
+    rig.run("XADD refunds * n 10");
+    block_on(sum(100, State(total.clone())));
+    Rig::drain_with(rig.bare().state(total.clone()).register(sum).register_with(sum, |it| it.stream("refunds")));
+    assert_eq!(*total.lock().unwrap(), 111);
+}
+
+#[stream_handler(stream = "orders", group = "workers")]
+async fn show(entry: Entry, delivery: Delivery, witness: State<Witness>) {
+    witness.journal.note(Note::Line(format!(
+        "key {} with {} field",
+        delivery.idempotency_key(),
+        entry.fields().count()
+    )));
+}
+
+#[test]
+fn the_idempotency_key_is_the_event_id_or_else_names_the_entry() {
+    let rig = Rig::start();
+    rig.run("XADD orders 1-0 n 1");
+    block_on(rig.publisher().send("orders", Message::new().field("n", "2").event_id("paid-7"))).unwrap();
+    Rig::drain_with(rig.bare().register_with(show, |options| options.concurrency(1)));
+    assert_eq!(rig.journal.lines("key "), ["key orders:workers:1-0 with 1 field", "key paid-7 with 1 field"]);
+}
+
+#[test]
+fn each_run_has_a_span_that_names_it() {
+    let rig = Rig::start();
+    rig.run("XADD orders 1-0 n 1 fail 1");
+    let _worker = spawn(&rig, &rig.setup("a"));
+    rig.until_line("run{handler=\"work\" stream=\"orders\" group=\"workers\" id=1-0 attempt=2}");
+}

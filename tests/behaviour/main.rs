@@ -1,0 +1,47 @@
+//! The promises, each against a real server of its own.
+
+mod batches;
+mod connecting;
+mod crashes;
+mod delivery;
+mod handlers;
+mod limits;
+mod outages;
+mod payloads;
+mod retries;
+mod starting;
+mod stopping;
+mod topologies;
+
+mod prelude {
+    pub use std::convert::identity as same;
+    pub use std::time::{Duration, Instant};
+
+    pub use stream_runtime::*;
+    pub use stream_runtime_suite::Rig;
+    pub use stream_runtime_suite::journal::{Journal, Note};
+    pub use stream_runtime_suite::proxy::Proxy;
+    pub use stream_runtime_suite::task::{Task, Witness, work};
+    pub use stream_runtime_suite::wait::*;
+    pub use stream_runtime_suite::worker::{Process, Running, Setup, Signal};
+
+    /// What a deadline allows for a busy machine.
+    pub const SLACK: Duration = SECOND;
+
+    pub fn spawn(rig: &Rig, setup: &Setup) -> Process {
+        Process::spawn(env!("CARGO_BIN_EXE_worker"), setup, &rig.journal)
+    }
+
+    #[track_caller]
+    pub fn started(rig: &Rig, setup: &Setup) -> Process {
+        let process = spawn(rig, setup);
+        rig.until_line(&format!("{}: Started", setup.name));
+        process
+    }
+
+    #[track_caller]
+    pub fn assert_has(text: impl ToString, parts: &[&str]) {
+        let text = text.to_string();
+        parts.iter().for_each(|part| assert!(text.contains(part), "{part:?} is not in: {text}"));
+    }
+}

@@ -1,0 +1,42 @@
+# shellcheck shell=bash
+# Finds or installs the programs that ./dev needs. Downloads go into the git-ignored folder .tools.
+
+TOOLS=$PWD/.tools
+
+conda_program() { command -v micromamba || command -v mamba || command -v conda; }
+
+# Prints the bin folder of a conda-forge package such as redis-server=8.8.
+from_conda() {
+  local prefix=$TOOLS/${1/=/-} conda
+  if [ ! -d "$prefix/bin" ]; then
+    conda=$(conda_program) || { echo "Getting $1 takes micromamba, mamba or conda; install one." >&2; return 1; }
+    echo "Installing $1 from conda-forge into $prefix" >&2
+    "$conda" create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "$1" >&2 || return 1
+  fi
+  echo "$prefix/bin"
+}
+
+# need <program> <conda-forge package> <Debian package> [Homebrew formula]
+need() {
+  command -v "$1" >/dev/null && return
+  if conda_program >/dev/null; then
+    PATH=$PATH:$(from_conda "$2")
+  elif command -v apt-get >/dev/null; then
+    echo "Installing the Debian package $3" >&2
+    local root=()
+    [ "$(id -u)" -eq 0 ] || root=(sudo)
+    "${root[@]}" apt-get update -qq
+    "${root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "$3" >&2
+  elif command -v brew >/dev/null; then
+    echo "Installing ${4:-$3} with Homebrew" >&2
+    brew install "${4:-$3}"
+  else
+    echo "$1 is not on the PATH, and there is no conda, apt-get or brew to get it with; install it." >&2
+    return 1
+  fi
+}
+
+need_server() {
+  [ -n "${STREAM_RUNTIME_SERVER:-}" ] || command -v valkey-server >/dev/null ||
+    need redis-server redis-server=8.8 redis-server redis
+}

@@ -1,0 +1,76 @@
+//! The story of a consumer group: good, flaky, hopeless and malformed entries.
+
+use std::time::Instant;
+
+use stream_runtime_suite::raw::Raw;
+use stream_runtime_suite::wait::{SECOND, ms, until};
+use stream_runtime_suite::worker::{Process, Setup};
+
+use crate::ledger::{Fate, Ledger};
+use crate::storm::{BEAT, IDLE, Storm};
+use crate::Plan;
+
+pub const MAX_RETRIES: u32 = 4;
+
+pub fn fate(n: u64) -> Fate {
+    match n % 200 {
+        0 => Fate::Malformed,
+        1 | 2 => Fate::Hopeless,
+        3..=12 => Fate::SucceedsAfter(1),
+        13..=16 => Fate::SucceedsAfter(2),
+        _ => Fate::SucceedsAfter(0),
+    }
+}
+
+fn fields(n: u64) -> [(&'static str, String); 3] {
+    let fail = match fate(n) {
+        Fate::Malformed => "often".to_owned(),
+        Fate::Hopeless => u32::MAX.to_string(),
+        Fate::SucceedsAfter(failures) => failures.to_string(),
+    };
+    let sleep = [(97, "200"), (4, "20")].into_iter().find(|(every, _)| n.is_multiple_of(*every));
+    [("n", n.to_string()), ("fail", fail), ("sleep", sleep.map_or("", |(_, millis)| millis).to_owned())]
+}
+
+/// Adds entries in bursts, so that workers have queues. The ids are given, so an `XADD` sent twice adds one entry.
+pub fn produce<F: redis::ToRedisArgs>(redis: &Raw, Plan { entries, faults, .. }: Plan, fields: impl Fn(u64) -> F) {
+    let (started, bursts) = (Instant::now(), (BEAT * faults).as_secs().max(1));
+    for (burst, from) in (0..entries).step_by(entries.div_ceil(bursts) as usize).enumerate() {
+        std::thread::sleep((SECOND * burst as u32).saturating_sub(started.elapsed()));
+        let (mut page, end) = (redis::pipe(), entries.min(from + entries.div_ceil(bursts)));
+        (from..end).for_each(|n| _ = page.cmd("XADD").arg("orders").arg(format!("1-{n}")).arg(fields(n)));
+        // All or nothing, since an id cannot be added after a later one.
+        page.atomic();
+        until("the entries are added", || {
+            let added = redis.connect().and_then(|mut connection| page.exec(&mut connection));
+            added.is_ok() || added.is_err_and(|error| error.to_string().contains("equal or smaller"))
+        });
+    }
+}
+
+pub fn run(plan: Plan) -> Vec<String> {
+    let rig = Storm::server();
+    let (redis, journal) = (rig.raw.clone(), rig.journal.clone());
+    let mut storm = Storm::gather(rig, plan.seed, move |url, name| {
+        let setup = Setup { idle: IDLE, max_retries: MAX_RETRIES, delay: ms(50), ..Setup::new(url, name) };
+        Process::spawn(std::env::current_exe().unwrap(), &setup, &journal)
+    });
+    std::thread::scope(|scope| {
+        scope.spawn(|| produce(&redis, plan, fields));
+        storm.rage(plan.faults);
+    });
+
+    let last = format!("\"1-{}\"", plan.entries - 1);
+    let is_read = || format!("{:?}", redis.try_ask::<redis::Value>("XINFO GROUPS orders")).contains(&last);
+    let mut progress = (0, Instant::now());
+    while !(is_read() && redis.is_settled()) && progress.1.elapsed() < 30 * SECOND {
+        std::thread::sleep(ms(200));
+        if storm.rig.journal.run_count() > progress.0 {
+            progress = (storm.rig.journal.run_count(), Instant::now());
+        }
+    }
+    storm.disperse();
+    let mut broken = Ledger::new(&storm.faults).check(plan.entries, storm.rig.journal.runs(), &redis.dead());
+    broken.extend((!redis.is_settled()).then(|| "an entry is still pending, or a record is left behind".to_owned()));
+    broken
+}

@@ -1,0 +1,151 @@
+//! Three worker processes, and the faults that strike them.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use fastrand::Rng;
+use stream_runtime_suite::Rig;
+use stream_runtime_suite::proxy::Proxy;
+use stream_runtime_suite::wait::{SECOND, ms, now, until};
+use stream_runtime_suite::worker::{Process, Signal};
+
+pub const IDLE: Duration = SECOND;
+/// The average time between two faults.
+pub const BEAT: Duration = ms(400);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Kill,
+    Stop,
+    Terminate,
+    Cut,
+    FrozenSockets,
+    DeniedWrites,
+    Restart,
+}
+
+#[derive(Debug)]
+pub struct Fault {
+    pub kind: Kind,
+    /// `None` if it struck them all.
+    pub worker: Option<String>,
+    pub from: Duration,
+    pub until: Duration,
+}
+
+/// Starts a worker with this URL and name.
+type Launch = Box<dyn Fn(String, &str) -> Process>;
+
+struct Worker {
+    name: String,
+    process: Process,
+    proxy: Proxy,
+    /// The fault that it is still under.
+    under: Option<usize>,
+}
+
+pub struct Storm {
+    workers: Vec<Worker>,
+    pub rig: Rig,
+    pub faults: Vec<Fault>,
+    launch: Launch,
+    rng: Rng,
+    denied_until: Option<Duration>,
+}
+
+impl Storm {
+    pub fn server() -> Rig {
+        Rig::start_with("--appendonly yes --appendfsync always --user worker on >pw ~* &* +@all")
+    }
+
+    pub fn gather(rig: Rig, seed: u64, launch: impl Fn(String, &str) -> Process + 'static) -> Self {
+        let worker = |name: &str| {
+            let proxy = Proxy::to(rig.server.port());
+            Worker { name: name.to_owned(), process: launch(url(&proxy), name), proxy, under: None }
+        };
+        let (workers, rng) = (["a", "b", "c"].map(worker).into(), Rng::with_seed(seed));
+        Self { workers, rig, faults: Vec::new(), launch: Box::new(launch), rng, denied_until: None }
+    }
+
+    /// Strikes this often, and returns once every fault has passed.
+    pub fn rage(&mut self, faults: u32) {
+        while self.faults.len() < faults as usize {
+            let next = now() + BEAT.mul_f64(self.rng.f64() * 2.0);
+            until("the next fault is due", || self.mend() <= 3 && now() >= next);
+            self.strike();
+        }
+        until("every fault has passed", || self.mend() == 0 && self.denied_until.is_none());
+        let mut counts = BTreeMap::<_, u32>::new();
+        self.faults.iter().for_each(|fault| *counts.entry(fault.kind).or_default() += 1);
+        println!("{} faults: {counts:?}", self.faults.len());
+    }
+
+    fn strike(&mut self) {
+        use Kind::*;
+        let kinds = [(Kill, 4), (Stop, 4), (Terminate, 3), (Cut, 4), (FrozenSockets, 2), (DeniedWrites, 2), (Restart, 1)];
+        let kinds: Vec<_> = kinds.into_iter().flat_map(|(kind, weight)| vec![kind; weight]).collect();
+        let (kind, at, from) = (kinds[self.rng.usize(..kinds.len())], self.rng.usize(..3), now());
+        let (mut time, worker) = (IDLE.mul_f64(0.2 + self.rng.f64() * 2.0), &mut self.workers[at]);
+        match kind {
+            DeniedWrites => {
+                self.rig.run("ACL SETUSER worker -xadd");
+                self.denied_until = Some(from + time / 2);
+            }
+            Restart => {
+                self.rig.restart();
+                time = now() - from + IDLE / 2;
+            }
+            _ if worker.under.is_some() => return,
+            Kill => worker.process.signal(Signal::KILL),
+            Stop => worker.process.signal(Signal::STOP),
+            Terminate => worker.process.signal(Signal::TERM),
+            Cut => {
+                worker.proxy.cut();
+                time = IDLE / 2;
+            }
+            FrozenSockets => {
+                worker.proxy.freeze();
+                time = 6 * SECOND;
+            }
+        }
+        if matches!(kind, Kill | Stop | Terminate) {
+            worker.under = Some(self.faults.len());
+        }
+        let worker = (!matches!(kind, Restart | DeniedWrites)).then(|| worker.name.clone());
+        self.faults.push(Fault { kind, worker, from, until: from + time });
+    }
+
+    /// Ends the faults whose time is up, and gives how many workers are still under one.
+    fn mend(&mut self) -> usize {
+        if self.denied_until.take_if(|until| *until <= now()).is_some() {
+            self.rig.run("ACL SETUSER worker +xadd");
+        }
+        for worker in &mut self.workers {
+            let exited = worker.process.exit().is_some();
+            let Some(at) = worker.under else {
+                assert!(!exited, "worker {} has exited by itself", worker.name);
+                continue;
+            };
+            let fault = &mut self.faults[at];
+            if exited {
+                worker.name = format!("{}{at}", &worker.name[..1]);
+                worker.process = (self.launch)(url(&worker.proxy), &worker.name);
+            } else if fault.kind == Kind::Stop && fault.until <= now() {
+                worker.process.signal(Signal::CONT);
+            } else {
+                continue;
+            }
+            (fault.until, worker.under) = (now(), None);
+        }
+        self.workers.iter().filter(|worker| worker.under.is_some()).count()
+    }
+
+    /// Kills the workers, after which the journal is complete.
+    pub fn disperse(&mut self) {
+        self.workers.clear();
+    }
+}
+
+fn url(proxy: &Proxy) -> String {
+    proxy.url().replace("//", "//worker:pw@")
+}

@@ -21,6 +21,7 @@ mod manual {
         readme "../README.md"
         connecting "../docs/connecting.md"
         handlers "../docs/handlers.md"
+        operating "../docs/operating.md"
         payloads "../docs/payloads.md"
         retries "../docs/retries.md"
         testing "../docs/testing.md"

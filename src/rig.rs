@@ -1,5 +1,6 @@
 use std::ops::Deref;
 
+use stream_runtime::admin::{Admin, GroupAdmin, GroupStatus};
 use stream_runtime::{Builder, Options, Publisher, TestServer};
 use tempfile::TempDir;
 
@@ -63,6 +64,20 @@ impl Rig {
 
     pub fn publisher(&self) -> Publisher {
         block_on(Publisher::connect(self.server.url())).unwrap()
+    }
+
+    pub fn admin(&self) -> Admin {
+        block_on(Admin::connect(self.server.url())).unwrap()
+    }
+
+    /// The group `workers` of `orders`.
+    pub fn group(&self) -> GroupAdmin {
+        block_on(self.admin().group("orders", "workers")).unwrap()
+    }
+
+    pub fn status(&self) -> GroupStatus {
+        let groups = block_on(self.admin().status("orders")).unwrap().groups;
+        groups.into_iter().find(|group| group.group == "workers").unwrap()
     }
 
     /// The path of a file that does not exist until it is [opened](Self::open).

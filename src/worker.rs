@@ -6,10 +6,12 @@ use std::process::{Child, Command, Stdio};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use rustix::process::{Pid, WaitOptions};
 pub use rustix::process::Signal;
+use rustix::process::{Pid, WaitOptions};
 use serde::{Deserialize, Serialize};
-use stream_runtime::{Builder, ConnectOptions, Error, EventKind, Fixed, Handle, HandlerStatus, Options, Runtime};
+use stream_runtime::{
+    Builder, ConnectOptions, Error, EventKind, Fixed, Handle, HandlerStatus, Options, Retention, Runtime,
+};
 use tokio::sync::oneshot;
 
 use crate::journal::{Journal, Note};
@@ -30,11 +32,22 @@ pub struct Setup {
     pub delay: Duration,
     pub max_retries: u32,
     pub concurrency: usize,
+    /// Entries that retention keeps.
+    pub keep: Option<u64>,
 }
 
 impl Setup {
     pub fn new(url: String, name: &str) -> Self {
-        Self { url, name: name.to_owned(), stable: false, idle: SECOND, delay: ms(20), max_retries: 5, concurrency: 16 }
+        Self {
+            url,
+            name: name.to_owned(),
+            stable: false,
+            idle: SECOND,
+            delay: ms(20),
+            max_retries: 5,
+            concurrency: 16,
+            keep: None,
+        }
     }
 
     /// With state and a listener, and no handler yet.
@@ -43,13 +56,14 @@ impl Setup {
         let builder = Runtime::builder(to).state(Witness { worker: worker.clone(), journal: journal.clone() });
         let builder = if self.stable { builder.consumer_name(&self.name) } else { builder };
         builder.on_event(move |event| {
-            if !matches!(event.kind(), EventKind::Succeeded { .. }) {
+            if !matches!(event.kind(), EventKind::Succeeded { .. } | EventKind::Trimmed { held_by: None, .. }) {
                 journal.note(Note::Line(format!("{worker}: {:?}", event.kind())));
             }
         })
     }
 
     pub fn options(&self, options: Options) -> Options {
+        let options = options.retention(self.keep.into_iter().fold(Retention::new(), Retention::max_length));
         options
             .idle(self.idle)
             .retry(Fixed::new(self.delay))

@@ -1,6 +1,7 @@
 //! A short story in the terminal, with a private Redis and two worker processes.
 
 use serde::{Deserialize, Serialize};
+use stream_runtime::admin::Filter;
 use stream_runtime::{Delivery, Fixed, HandlerError, Runtime, State, stream_handler};
 use stream_runtime_suite::Rig;
 use stream_runtime_suite::wait::{SECOND, block_on, ms, until};
@@ -83,7 +84,7 @@ fn main() -> anyhow::Result<()> {
     story.tell_until("waiting");
     drop(first);
     println!("  kill -9 worker A");
-    let _second = story.start_worker("worker B");
+    let second = story.start_worker("worker B");
     story.tell_until("order 5, attempt 1: charged");
 
     chapter("One fails every time, and becomes a dead letter.");
@@ -91,5 +92,11 @@ fn main() -> anyhow::Result<()> {
     story.tell_until("attempt 3");
     until("the dead letter is written", || !story.rig.dead().is_empty());
     story.rig.dead()[0].0.iter().for_each(|(name, value)| println!("    {name:18}{value}"));
+
+    chapter("The bug is fixed and deployed. `streamctl dead replay orders workers --all` runs the order again.");
+    drop(second);
+    let _third = story.start_worker("worker C");
+    block_on(story.rig.group().replay(&Filter::all(), drop))?;
+    story.tell_until("order 6, attempt 1: charged");
     Ok(())
 }

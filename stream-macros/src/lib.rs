@@ -21,6 +21,8 @@ use crate::options::{Attribute, Options};
 /// | `idle` | `"60s"` | How long a silent consumer keeps its entries before another takes them |
 /// | `retry` | `Exponential::default()` | Any `RetryPolicy` |
 /// | `alert_after` | 3 | From this failure on, each is a warning and an alert event |
+/// | `alert_age` | off | `"5m"`: an alert event when the oldest unprocessed entry gets older than this |
+/// | `retention`, `dead_letter_retention` | keep all | A `Retention` to keep trimming the stream, or the dead letters, to |
 /// | `timeout` | `"30m"` | A run is cancelled and fails after this. `"none"` turns it off |
 /// | `concurrency` | 16 | Runs at once in one process |
 /// | `start` | `"beginning"` | Where a new group starts: `"beginning"`, `"latest"`, or after an id |

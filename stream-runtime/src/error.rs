@@ -55,6 +55,11 @@ pub enum Error {
     #[non_exhaustive]
     TooLarge { size: usize, limit: usize },
 
+    /// An operator named a stream or group that does not exist.
+    #[error("there is no {what}; those that exist: {others}")]
+    #[non_exhaustive]
+    NotFound { what: String, others: String },
+
     /// The operating system refused a thread or a signal handler.
     #[error("cannot {action}: {source}")]
     #[non_exhaustive]

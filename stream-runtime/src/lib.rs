@@ -25,6 +25,7 @@
 //! ```
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
+pub mod admin;
 mod codec;
 mod consumer;
 mod delivery;
@@ -33,6 +34,8 @@ mod error;
 mod group;
 mod handler;
 mod publisher;
+#[cfg(feature = "cli")]
+mod readable;
 mod report;
 mod retry;
 mod runtime;
@@ -41,6 +44,9 @@ mod sync;
 #[cfg(feature = "testing")]
 mod testing;
 mod text;
+#[cfg(feature = "opentelemetry")]
+mod trace;
+mod upkeep;
 
 #[doc(hidden)]
 #[path = "private.rs"]
@@ -48,6 +54,8 @@ pub mod __private;
 
 pub use stream_macros::stream_handler;
 
+#[doc(no_inline)]
+pub use crate::admin::{Admin, Retention};
 pub use crate::codec::{Codec, CodecError, Encode, Fields, Json, Message};
 pub use crate::delivery::Delivery;
 pub use crate::entry::{DeadLetter, DeadReason, Entry, EntryId, ParseIdError};

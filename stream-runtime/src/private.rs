@@ -12,3 +12,9 @@ pub use crate::store::read::fuzz::parse_in_pieces;
 pub fn options() -> crate::Options {
     crate::Options::new()
 }
+
+/// For `streamctl`.
+#[cfg(feature = "cli")]
+pub mod readable {
+    pub use crate::readable::*;
+}

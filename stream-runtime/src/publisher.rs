@@ -76,7 +76,7 @@ impl Publisher {
         stream: &str,
         messages: impl IntoIterator<Item = Message>,
     ) -> Result<Vec<EntryId>, Error> {
-        let messages: Vec<_> = messages.into_iter().collect();
+        let messages = traced(messages);
         messages.iter().try_for_each(|message| self.check_size(message))?;
         let mut ids = Vec::with_capacity(messages.len());
         for chunk in messages.chunks(PIPELINE) {
@@ -94,6 +94,15 @@ impl Publisher {
         }
         Ok(())
     }
+}
+
+/// Gives each message the trace context of the current span.
+pub(crate) fn traced(messages: impl IntoIterator<Item = Message>) -> Vec<Message> {
+    let messages = messages.into_iter();
+    #[cfg(feature = "opentelemetry")]
+    let messages =
+        messages.zip(std::iter::repeat(crate::trace::current())).map(|(message, parent)| message.traced(parent));
+    messages.collect()
 }
 
 impl fmt::Debug for Publisher {

@@ -163,7 +163,14 @@ fn tls_works_with_a_private_authority_and_refuses_a_stranger() {
     let refusal = |to: ConnectOptions| block_on(Publisher::connect(to)).unwrap_err();
     assert_has(refusal(Certificates::new().mutual(&url)), &["certificate"]);
     assert_has(refusal(certificates.trusting(&url)), &["cannot connect"]);
-    assert_has(refusal(url.into()), &["TLS"]);
+    assert_has(refusal(url.as_str().into()), &["TLS"]);
+
+    let file = |name| certificates.folder.path().join(name).display().to_string();
+    let files = format!("--cacert {} --cert {} --cert-key {}", file("ca-cert"), file("cert"), file("key"));
+    assert_has(
+        crate::streamctl::at(&url.replacen("redis", "rediss", 1), &format!("status {files}")),
+        &["orders: length 1"],
+    );
 }
 
 #[test]

@@ -6,17 +6,22 @@ mod crashes;
 mod delivery;
 mod handlers;
 mod limits;
+mod observing;
+mod operating;
 mod outages;
 mod payloads;
+mod retention;
 mod retries;
 mod starting;
 mod stopping;
+mod streamctl;
 mod topologies;
 
 mod prelude {
     pub use std::convert::identity as same;
     pub use std::time::{Duration, Instant};
 
+    pub use stream_runtime::admin::{Filter, Retried, Severity};
     pub use stream_runtime::*;
     pub use stream_runtime_suite::Rig;
     pub use stream_runtime_suite::journal::{Journal, Note};

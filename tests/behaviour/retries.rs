@@ -63,8 +63,7 @@ fn another_group_sees_no_retry_and_no_replay() {
     let _other = rig.worker("b", |options| options.group("audit"));
     rig.drain(same);
     rig.open("fixed");
-    let letter: String = rig.dead()[0].0.iter().map(|(name, value)| format!(" {name} {value}")).collect();
-    rig.run(&format!("XADD {{orders}}:workers:replay *{letter}"));
+    block_on(rig.group().replay(&Filter::all(), drop)).unwrap();
     rig.drain(same);
     rig.expect_once([1, 1]);
     let (audited, worked): (Vec<_>, Vec<_>) = rig.journal.runs().into_iter().partition(|run| run.group == "audit");

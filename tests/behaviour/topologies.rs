@@ -58,6 +58,7 @@ fn a_planned_sentinel_failover_is_followed() {
     until("the primary is demoted", || set.primary.raw.info("role") == "slave");
     flow.publish(1, None);
     flow.expect(2, &set.replica);
+    assert_has(crate::streamctl::at(&set.url(), "status"), &["orders: length 2"]);
 }
 
 #[test]
@@ -95,6 +96,15 @@ fn any_stream_or_group_name_works_on_a_cluster() {
     }
     Rig::drain_with(builder);
     assert_eq!((journal.successes(), journal.lines("DeadLettered").len()), (vec![1; 8], 8));
+
+    let admin = block_on(Admin::connect(cluster.url())).unwrap();
+    let found = block_on(admin.overview()).unwrap().streams;
+    assert_eq!(Vec::from_iter(found.iter().map(|stream| stream.groups[0].dead)), [1; 8]);
+    for name in names {
+        assert_eq!(block_on(async { admin.group(name, name).await?.replay(&Filter::all(), drop).await }).unwrap(), 1);
+        assert_eq!(block_on(admin.trim(name, Retention::new().max_length(0))).unwrap().removed, 2);
+    }
+    assert_eq!(block_on(admin.doctor()).unwrap().iter().filter(|it| it.kind == "persistence").count(), 3);
 }
 
 #[test]

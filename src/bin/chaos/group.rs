@@ -6,9 +6,9 @@ use stream_runtime_suite::raw::Raw;
 use stream_runtime_suite::wait::{SECOND, ms, until};
 use stream_runtime_suite::worker::{Process, Setup};
 
+use crate::Plan;
 use crate::ledger::{Fate, Ledger};
 use crate::storm::{BEAT, IDLE, Storm};
-use crate::Plan;
 
 pub const MAX_RETRIES: u32 = 4;
 
@@ -22,14 +22,14 @@ pub fn fate(n: u64) -> Fate {
     }
 }
 
-fn fields(n: u64) -> [(&'static str, String); 3] {
+fn fields(n: u64) -> Vec<(&'static str, String)> {
     let fail = match fate(n) {
         Fate::Malformed => "often".to_owned(),
         Fate::Hopeless => u32::MAX.to_string(),
         Fate::SucceedsAfter(failures) => failures.to_string(),
     };
     let sleep = [(97, "200"), (4, "20")].into_iter().find(|(every, _)| n.is_multiple_of(*every));
-    [("n", n.to_string()), ("fail", fail), ("sleep", sleep.map_or("", |(_, millis)| millis).to_owned())]
+    vec![("n", n.to_string()), ("fail", fail), ("sleep", sleep.map_or("", |(_, millis)| millis).to_owned())]
 }
 
 /// Adds entries in bursts, so that workers have queues. The ids are given, so an `XADD` sent twice adds one entry.
@@ -52,7 +52,8 @@ pub fn run(plan: Plan) -> Vec<String> {
     let rig = Storm::server();
     let (redis, journal) = (rig.raw.clone(), rig.journal.clone());
     let mut storm = Storm::gather(rig, plan.seed, move |url, name| {
-        let setup = Setup { idle: IDLE, max_retries: MAX_RETRIES, delay: ms(50), ..Setup::new(url, name) };
+        let setup =
+            Setup { idle: IDLE, max_retries: MAX_RETRIES, delay: ms(50), keep: Some(100), ..Setup::new(url, name) };
         Process::spawn(std::env::current_exe().unwrap(), &setup, &journal)
     });
     std::thread::scope(|scope| {

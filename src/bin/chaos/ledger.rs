@@ -54,7 +54,8 @@ impl<'a> Ledger<'a> {
 
     /// A thread can be stopped between its lease check and the start of its run.
     fn started_late(&mut self, run: &Run) -> bool {
-        let woke = |fault: &Fault| fault.kind == Kind::Stop && (fault.from..fault.until + SETTLING).contains(&run.started);
+        let woke =
+            |fault: &Fault| fault.kind == Kind::Stop && (fault.from..fault.until + SETTLING).contains(&run.started);
         let Some((at, _)) = self.faults_of(run).filter(|(_, fault)| woke(fault)).last() else { return false };
         let excused = self.late_starts.entry(at).or_default();
         *excused += 1;
@@ -86,7 +87,9 @@ impl<'a> Ledger<'a> {
                 (runs.iter().any(|run| run.attempt > MAX_RETRIES + 1), "failed more often than allowed"),
                 (repeats > 0 && !self.explains(&runs, repeats), "ran again with no fault to explain it"),
             ];
-            broken.extend(faults.iter().filter(|(found, _)| *found).map(|(_, what)| format!("entry {n} {what}: {runs:?}")));
+            broken.extend(
+                faults.iter().filter(|(found, _)| *found).map(|(_, what)| format!("entry {n} {what}: {runs:?}")),
+            );
         }
         println!("{entries} entries, {total} runs, {all_repeats} of them repeats, {} dead letters", dead.len());
         broken

@@ -24,7 +24,8 @@ fn main() -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let number = |at, default| std::env::args().nth(at).map_or(Ok(default), |text| text.replace('_', "").parse());
-    let plan = Plan { seed: number(1, fastrand::u64(..1000))?, entries: number(2, 50_000)?, faults: number(3, 60)? as u32 };
+    let plan =
+        Plan { seed: number(1, fastrand::u64(..1000))?, entries: number(2, 50_000)?, faults: number(3, 60)? as u32 };
     println!("seed {}", plan.seed);
     let broken = group::run(plan);
     broken.iter().take(20).for_each(|promise| println!("BROKEN: {promise}"));

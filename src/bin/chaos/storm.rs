@@ -82,7 +82,8 @@ impl Storm {
 
     fn strike(&mut self) {
         use Kind::*;
-        let kinds = [(Kill, 4), (Stop, 4), (Terminate, 3), (Cut, 4), (FrozenSockets, 2), (DeniedWrites, 2), (Restart, 1)];
+        let kinds =
+            [(Kill, 4), (Stop, 4), (Terminate, 3), (Cut, 4), (FrozenSockets, 2), (DeniedWrites, 2), (Restart, 1)];
         let kinds: Vec<_> = kinds.into_iter().flat_map(|(kind, weight)| vec![kind; weight]).collect();
         let (kind, at, from) = (kinds[self.rng.usize(..kinds.len())], self.rng.usize(..3), now());
         let (mut time, worker) = (IDLE.mul_f64(0.2 + self.rng.f64() * 2.0), &mut self.workers[at]);

@@ -11,6 +11,7 @@ use crate::entry::{self, Entry, EntryId};
 pub struct Message {
     packed: Vec<u8>,
     event_id: Option<String>,
+    traceparent: Option<String>,
 }
 
 impl Message {
@@ -20,7 +21,7 @@ impl Message {
     }
 
     pub(super) fn with_capacity(bytes: usize) -> Self {
-        Self { packed: Vec::with_capacity(bytes), event_id: None }
+        Self { packed: Vec::with_capacity(bytes), ..Self::default() }
     }
 
     /// Adds a field.
@@ -41,6 +42,11 @@ impl Message {
         Entry::new(id, self.stored_fields())
     }
 
+    #[cfg(feature = "opentelemetry")]
+    pub(crate) fn traced(self, traceparent: Option<String>) -> Self {
+        Self { traceparent, ..self }
+    }
+
     pub(super) fn push(&mut self, name: &[u8], value: &[u8]) {
         packed::push(&mut self.packed, name);
         packed::push(&mut self.packed, value);
@@ -52,7 +58,8 @@ impl Message {
             Some(id) => Some((entry::EVENT_ID.as_bytes(), id.as_bytes())),
             None => self.packed.is_empty().then_some((entry::EMPTY.as_bytes(), &[][..])),
         };
-        Pairs { rest: &self.packed }.chain(ours)
+        let trace = self.traceparent.as_ref().map(|parent| (entry::TRACEPARENT.as_bytes(), parent.as_bytes()));
+        Pairs { rest: &self.packed }.chain(ours).chain(trace)
     }
 
     /// The bytes of its names and values.
@@ -62,7 +69,7 @@ impl Message {
 
     /// A little more than [`Self::size`], and quicker.
     pub(crate) fn stored_size(&self) -> usize {
-        self.packed.len() + self.event_id.as_ref().map_or(0, String::len) + 16
+        self.packed.len() + self.event_id.as_ref().map_or(0, String::len) + 96
     }
 }
 

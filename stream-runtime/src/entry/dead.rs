@@ -41,6 +41,11 @@ impl DeadReason {
     pub(crate) const ALL: [Self; 5] =
         [Self::Exhausted, Self::Permanent, Self::Policy, Self::Undecodable, Self::Crashed];
 
+    /// The reason with this word, in any case.
+    pub fn from_word(word: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|known| known.as_str().eq_ignore_ascii_case(word.trim()))
+    }
+
     /// The word stored in `_dead.reason`.
     pub fn as_str(self) -> &'static str {
         match self {
@@ -104,7 +109,7 @@ impl DeadLetter {
             group,
             handler,
             key,
-            reason: DeadReason::ALL.into_iter().find(|known| known.as_str() == reason),
+            reason: DeadReason::from_word(&reason),
             error,
             deliveries: deliveries.parse().unwrap_or(0),
         })

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::{Group, Lane};
 use crate::store::group::GroupStore;
 use crate::store::{Result, Store};
-use crate::sync::lock;
+use crate::sync::{lock, next_tick};
 
 const MAX_INTERVAL: Duration = Duration::from_secs(5);
 const PAGE: usize = 256;
@@ -41,7 +41,8 @@ pub(super) async fn beat(group: Arc<Group>, lane: usize, store: Store) {
         match renew(&group, lane, &store, interval).await {
             Ok(()) => {
                 outage.over();
-                _ = tokio::time::timeout(interval / 2, group.table.lanes[lane.index].verify.notified()).await;
+                _ = tokio::time::timeout_at(next_tick(interval / 2), group.table.lanes[lane.index].verify.notified())
+                    .await;
             }
             Err(error) => {
                 *lock(&lane.contact) = Contact::default();

@@ -27,6 +27,7 @@ use crate::report::Outage;
 use crate::store::group::GroupStore;
 use crate::store::keys::Keys;
 use crate::sync::lock;
+use crate::upkeep;
 
 pub(crate) struct Group {
     handler: Arc<Handler>,
@@ -86,6 +87,8 @@ impl Group {
             duties.spawn(settler::settle(self.clone(), lane));
             duties.spawn_on(heartbeat::beat(self.clone(), lane, heartbeat_store.clone()), &heartbeats);
         }
+        let keys = self.lanes.iter().map(|lane| Arc::clone(&lane.store.keys)).collect();
+        duties.spawn(upkeep::run(Arc::clone(&self.handler), self.lanes[0].store.store.clone(), keys));
         duties.spawn(executor::admit_suspects(self.clone()));
         for _ in 0..self.handler.options.concurrency {
             workers.spawn(executor::work(self.clone()));

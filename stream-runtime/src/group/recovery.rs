@@ -10,25 +10,35 @@ use super::table::Taker;
 use super::{Group, Lane};
 use crate::store::Result;
 use crate::store::group::Owner;
-use crate::sync::lock;
+use crate::sync::{lock, next_tick};
 
 /// Keeps a retry that another process scheduled within 1 s of its due time.
-const MAX_POLL: Duration = Duration::from_millis(750);
+const MAX_POLL: Duration = Duration::from_millis(800);
 const MAX_SWEEP_INTERVAL: Duration = Duration::from_secs(15);
 
-/// Notices a pause, and due times that others have set.
+/// Notices a pause and due times that others have set, and shows that we are alive. It never waits for room.
 pub(super) async fn watch(group: Arc<Group>, lane: usize) {
-    let (lane, mut outage) = (&group.lanes[lane], group.outage());
+    let (lane, mut outage, idle) = (&group.lanes[lane], group.outage(), group.handler.options.idle);
+    let mut next_tidy = Instant::now();
+    let mut look = async || -> Result<()> {
+        let (paused, scheduled) = lane.store.poll().await?;
+        group.table.set_paused(lane.index, paused);
+        if scheduled {
+            lane.scheduled.notify_one();
+        }
+        if next_tidy <= Instant::now() {
+            lane.store.tidy(idle * 2).await?;
+            next_tidy = Instant::now() + idle / 2;
+        }
+        Ok(())
+    };
     let watching = async {
+        group.handler.reporter.until_started().await;
         loop {
-            match lane.store.poll().await {
-                Ok((paused, scheduled)) => {
+            match look().await {
+                Ok(()) => {
                     outage.over();
-                    group.table.set_paused(lane.index, paused);
-                    if scheduled {
-                        lane.scheduled.notify_one();
-                    }
-                    tokio::time::sleep((group.handler.options.idle / 8).min(MAX_POLL)).await;
+                    tokio::time::sleep_until(next_tick((idle / 8).min(MAX_POLL))).await;
                 }
                 Err(error) => outage.failed(&error).await,
             }
@@ -40,8 +50,7 @@ pub(super) async fn watch(group: Arc<Group>, lane: usize) {
 pub(super) async fn recover(group: Arc<Group>, lane: usize) {
     let (lane, mut outage, now) = (&group.lanes[lane], group.outage(), Instant::now());
     let sweep = Some(Sweep::own(lane, Owner::Recovery));
-    let mut recovery =
-        Recovery { group: &group, lane, sweep, next_due: None, next_sweep: now, next_tidy: now, look: false };
+    let mut recovery = Recovery { group: &group, lane, sweep, next_due: None, next_sweep: now, look: false };
     let recovering = async {
         loop {
             match recovery.step().await {
@@ -66,7 +75,6 @@ struct Recovery<'a> {
     sweep: Option<Sweep>,
     next_due: Option<Instant>,
     next_sweep: Instant,
-    next_tidy: Instant,
     /// `next_due` may be out of date.
     look: bool,
 }
@@ -122,10 +130,6 @@ impl Recovery<'_> {
         self.lane.saw_floor(survey.floor);
         if lock(&self.lane.contact).allows_sweep(options.idle, now) {
             self.sweep = Some(Sweep::of(survey, options.idle));
-        }
-        if self.next_tidy <= now {
-            self.next_tidy = now + options.idle / 2;
-            self.lane.store.tidy(options.idle * 2).await?;
         }
         Ok(())
     }

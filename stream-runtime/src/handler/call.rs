@@ -82,7 +82,10 @@ impl Handler {
 fn span(attempt: &Attempt<'_>) -> Span {
     let Attempt { origin, entry, number, .. } = attempt;
     let (handler, stream, group) = (origin.handler, &origin.stream, &origin.group);
-    tracing::info_span!("run", handler, stream, group, id = %entry.id(), attempt = number)
+    let span = tracing::info_span!("run", handler, stream, group, id = %entry.id(), attempt = number);
+    #[cfg(feature = "opentelemetry")]
+    crate::trace::adopt(&span, entry);
+    span
 }
 
 /// Catches a panic in a poll, and in the drop that cancels a run.

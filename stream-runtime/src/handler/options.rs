@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::admin::Retention;
 use crate::entry::EntryId;
 use crate::retry::{Exponential, RetryPolicy};
 
@@ -21,6 +22,9 @@ pub struct Options {
     pub(crate) idle: Duration,
     pub(crate) retry: Arc<dyn RetryPolicy>,
     pub(crate) alert_after: u32,
+    pub(crate) alert_age: Option<Duration>,
+    pub(crate) retention: Retention,
+    pub(crate) dead_letter_retention: Retention,
     pub(crate) timeout: Option<Duration>,
     pub(crate) concurrency: usize,
     start: String,
@@ -41,6 +45,9 @@ impl Options {
             idle: Duration::from_secs(60),
             retry: Arc::new(Exponential::default()),
             alert_after: 3,
+            alert_age: None,
+            retention: Retention::new(),
+            dead_letter_retention: Retention::new(),
             timeout: Some(Duration::from_secs(30 * 60)),
             concurrency: 16,
             start: "beginning".to_owned(),
@@ -81,6 +88,21 @@ impl Options {
     /// From this failure of an entry on, each is a warning and an alert event. The default is 3.
     pub fn alert_after(self, alert_after: u32) -> Self {
         Self { alert_after, ..self }
+    }
+
+    /// Raises an alert event when the oldest unread, pending or waiting entry gets older than this.
+    pub fn alert_age(self, age: Duration) -> Self {
+        Self { alert_age: Some(age), ..self }
+    }
+
+    /// Keeps trimming the stream to this window, but never what anybody has pending or unread.
+    pub fn retention(self, retention: Retention) -> Self {
+        Self { retention, ..self }
+    }
+
+    /// Keeps trimming the dead letters to this window. By default they are kept for ever.
+    pub fn dead_letter_retention(self, dead_letter_retention: Retention) -> Self {
+        Self { dead_letter_retention, ..self }
     }
 
     /// Cancels and fails a run after this, 30 minutes by default. `None` turns that off.
@@ -151,6 +173,7 @@ impl Options {
             (!self.group.is_empty(), "`group` is empty; give it a name"),
             (self.dead_letter.as_deref() != Some(""), "`dead_letter` is empty; name a stream, or leave it out"),
             (self.idle >= Duration::from_millis(100), "`idle` must be at least 100 ms"),
+            (self.alert_age.is_none_or(|age| age >= Duration::from_millis(100)), "`alert_age` must be at least 100 ms"),
             (self.timeout != Some(Duration::ZERO), "`timeout` is zero; pass `None` to turn it off"),
             ((1..=100_000).contains(&self.concurrency), "`concurrency` must be from 1 to 100,000"),
             (self.batch.is_none_or(|batch| (1..=100_000).contains(&batch)), "`batch` must be from 1 to 100,000"),

@@ -52,6 +52,12 @@ pub enum EventKind {
     /// An entry has failed `alert_after` times or more.
     #[non_exhaustive]
     Alert { id: EntryId, attempt: u32, error: String },
+    /// The oldest unprocessed entry has passed `alert_age`. This comes again only after the group has caught up.
+    #[non_exhaustive]
+    Overdue { age: Duration },
+    /// Retention has removed entries, or there is a change in who keeps it from removing more.
+    #[non_exhaustive]
+    Trimmed { removed: u64, held_by: Option<String> },
     /// An entry could not be decoded.
     #[non_exhaustive]
     Undecodable { id: EntryId, error: String },

@@ -15,6 +15,11 @@ pub(super) fn write(origin: &Origin, kind: &EventKind) {
         EventKind::Alert { id, attempt, error } => {
             warn!(handler, stream, group, %id, attempt, error, "an entry keeps failing")
         }
+        EventKind::Overdue { age } => warn!(handler, stream, group, ?age, "the oldest unprocessed entry is too old"),
+        EventKind::Trimmed { removed: 0, held_by: Some(held_by) } => {
+            info!(handler, stream, group, held_by, "retention is held back")
+        }
+        EventKind::Trimmed { removed, held_by } => debug!(handler, stream, group, removed, held_by, "trimmed"),
         EventKind::Undecodable { id, error } => warn!(handler, stream, group, %id, error, "an entry cannot be decoded"),
         EventKind::RetryScheduled { id, delay } => debug!(handler, stream, group, %id, ?delay, "a retry is scheduled"),
         EventKind::DeadLettered { id, reason } => {

@@ -54,7 +54,7 @@ impl Meters {
             claimed: count("stream_runtime_claimed_entries_total", "Abandoned entries taken over", None),
             lost: count("stream_runtime_lost_entries_total", "Entries found deleted while they were pending", None),
             reconnects: count("stream_runtime_reconnects_total", "Outages that have ended", None),
-            alerts: count("stream_runtime_alerts_total", "Failures from alert_after on", None),
+            alerts: count("stream_runtime_alerts_total", "Alerts from alert_after and alert_age", None),
         }
     }
 
@@ -80,7 +80,7 @@ impl Meters {
             EventKind::Claimed { count } => return self.claimed.increment(*count as u64),
             EventKind::Lost { .. } => &self.lost,
             EventKind::OutageEnded { .. } => &self.reconnects,
-            EventKind::Alert { .. } => &self.alerts,
+            EventKind::Alert { .. } | EventKind::Overdue { .. } => &self.alerts,
             _ => return,
         };
         counter.increment(1);

@@ -1,6 +1,7 @@
 //! Tells users what happens: events, the log, metrics and status, all from one call.
 
 mod event;
+mod gauges;
 mod log;
 mod meters;
 mod outage;
@@ -10,7 +11,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
+use tokio::sync::watch;
+
 pub use self::event::{Event, EventKind};
+pub(crate) use self::gauges::Gauges;
 use self::meters::Meters;
 pub(crate) use self::outage::Outage;
 use self::outage::Trouble;
@@ -26,13 +30,13 @@ pub(crate) struct Reporter {
     listeners: Vec<Listener>,
     /// Made at first use, so that a recorder may be installed after `build`.
     meters: OnceLock<Meters>,
-    state: Mutex<HandlerState>,
+    state: watch::Sender<HandlerState>,
     trouble: Mutex<Trouble>,
 }
 
 impl Reporter {
     pub(crate) fn new(origin: Origin, listeners: Vec<Listener>) -> Self {
-        let state = Mutex::new(HandlerState::Starting);
+        let state = watch::Sender::new(HandlerState::Starting);
         Self { origin: Arc::new(origin), listeners, meters: OnceLock::new(), state, trouble: Mutex::default() }
     }
 
@@ -66,12 +70,15 @@ impl Reporter {
     }
 
     pub(crate) fn started(&self) {
-        let mut state = lock(&self.state);
-        if *state == HandlerState::Starting {
-            *state = HandlerState::Running;
-            drop(state);
+        let start =
+            |state: &mut _| (*state == HandlerState::Starting).then(|| *state = HandlerState::Running).is_some();
+        if self.state.send_if_modified(start) {
             self.emit(EventKind::Started);
         }
+    }
+
+    pub(crate) async fn until_started(&self) {
+        _ = self.state.subscribe().wait_for(|state| *state != HandlerState::Starting).await;
     }
 
     pub(crate) fn stopped(&self, unsettled: Vec<EntryId>) {
@@ -81,12 +88,12 @@ impl Reporter {
 
     /// Also for a runtime that never started, or was dropped.
     pub(crate) fn ended(&self) {
-        *lock(&self.state) = HandlerState::Stopped;
+        self.state.send_replace(HandlerState::Stopped);
     }
 
     pub(crate) fn status(&self, (held, running): (usize, usize)) -> HandlerStatus {
         let trouble = lock(&self.trouble);
-        let state = match *lock(&self.state) {
+        let state = match *self.state.borrow() {
             HandlerState::Running if trouble.duties > 0 => HandlerState::Reconnecting,
             state => state,
         };

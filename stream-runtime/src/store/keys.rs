@@ -32,6 +32,17 @@ fn prefix(stream: &str) -> String {
     format!("{stream}:{}", if taken { "%%" } else { "" })
 }
 
+/// The keys that belong to a stream itself. Their last segments are none that a group's keys have.
+pub(super) struct StreamKeys {
+    pub(super) cursors: String,
+}
+
+impl StreamKeys {
+    pub(super) fn new(stream: &str) -> Self {
+        Self { cursors: prefix(stream) + "cursors" }
+    }
+}
+
 /// The keys of one stream and one group.
 #[derive(Clone, Debug)]
 pub(crate) struct Keys {

@@ -5,6 +5,7 @@ mod error;
 pub(crate) mod group;
 pub(crate) mod keys;
 mod link;
+pub(crate) mod operate;
 mod options;
 mod pool;
 mod publish;

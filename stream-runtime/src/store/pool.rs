@@ -69,6 +69,10 @@ impl Store {
         self.topology.primary(slot).await
     }
 
+    pub(super) async fn primaries(&self) -> Result<Vec<Address>> {
+        self.topology.primaries().await
+    }
+
     /// A connection that the caller may block.
     pub(super) async fn dial(&self, address: &Address) -> Result<Socket> {
         let dialed = self.topology.dialer.dial(address, Peer::Server, &self.name).await;

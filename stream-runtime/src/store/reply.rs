@@ -18,6 +18,12 @@ impl Reply {
         if let Value::Array(items) = self.0 { items } else { Vec::new() }.into_iter().map(Self)
     }
 
+    /// A flat list of names and values.
+    pub(super) fn pairs(self) -> impl Iterator<Item = (Self, Self)> {
+        let mut items = self.items();
+        std::iter::from_fn(move || items.next().zip(items.next()))
+    }
+
     /// The first `N` items.
     pub(super) fn parts<const N: usize>(self) -> [Self; N] {
         let mut items = self.items();

@@ -56,6 +56,16 @@ impl Topology {
         found.ok_or_else(|| StoreError::new(&self.seeds[0], Cause::Unreachable, format!("no node serves slot {slot}")))
     }
 
+    pub(super) async fn primaries(&self) -> Result<Vec<Address>> {
+        if self.layout == Layout::Single {
+            return Ok(self.seeds.clone());
+        }
+        let mut primaries: Vec<_> = self.discover().await?.primaries.into_iter().map(|(_, address)| address).collect();
+        primaries.sort();
+        primaries.dedup();
+        Ok(primaries)
+    }
+
     /// The node may have lost its slots, so ask again before it is used.
     pub(super) fn doubt(&self, address: &Address) {
         let mut map = lock(&self.map);

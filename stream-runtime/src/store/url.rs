@@ -9,7 +9,7 @@ use percent_encoding::percent_decode_str;
 
 use super::options::Credentials;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Address {
     Tcp(String, u16),
     Unix(String),

@@ -79,7 +79,7 @@ impl GroupStore {
     }
 
     /// Gives a script what `pending.lua` and `group.lua` take.
-    fn prepare(&self, mut call: Call) -> Call {
+    pub(super) fn prepare(&self, mut call: Call) -> Call {
         let keys = &self.keys;
         call.arg(&keys.group).key(&keys.stream).key(&keys.replay).key(&keys.retry).key(&keys.errors);
         call
@@ -89,7 +89,7 @@ impl GroupStore {
         call.arg(member.to_string()).arg(self.name(lease.owner)).arg(lease.deliveries);
     }
 
-    async fn run(&self, call: &Call) -> super::Result<Reply> {
+    pub(super) async fn run(&self, call: &Call) -> super::Result<Reply> {
         call.run(&self.store, self.keys.slot).await
     }
 }

@@ -18,6 +18,7 @@ const CLAIM_TIMEOUT: Duration = Duration::from_secs(15);
 pub(crate) struct Pending {
     pub(crate) member: Member,
     pub(crate) owner: String,
+    pub(crate) idle: Duration,
     pub(crate) deliveries: u64,
 }
 
@@ -89,10 +90,11 @@ impl GroupStore {
             Err(error) if error.code() == "NOGROUP" || (replay && error.code() == "WRONGTYPE") => return Ok(Vec::new()),
             rows => rows?.items().map(Reply::parts),
         };
-        let row = |[id, owner, _, deliveries]: [Reply; 4]| {
+        let row = |[id, owner, idle, deliveries]: [Reply; 4]| {
             Some(Pending {
                 member: Member { replay, id: id.id()? },
                 owner: owner.text(),
+                idle: Duration::from_millis(idle.count()),
                 deliveries: deliveries.count(),
             })
         };

@@ -5,9 +5,9 @@ local row = pending(stream, id)
 
 -- An entry that was deleted under its holder has no lease left to check, and no other copy.
 if not (leased(row, owner, deliveries) or (last_copy and not row and not exists(stream, id))) then
-  if not row then forget(member) end
+  if not row then forget({member}) end
   return 0
 end
 redis.call('XADD', dead, '*', unpack(ARGV, argument_at + 1))
-finish(member)
+finish({member})
 return 1

@@ -4,7 +4,7 @@ local looked_at = 0
 
 while more() and bytes_left > 0 do
   local member, owner, deliveries = argument(), argument(), number()
-  local row = pending(locate(member))
+  local row = pending_row(locate(member))
   -- An entry released by XNACK has no owner, and may have a count beyond Lua's integers.
   if row and row[2] == '' then
     deliver(member, math.min(row[4], 1e9) + 1)
@@ -13,4 +13,4 @@ while more() and bytes_left > 0 do
   end
   looked_at = looked_at + 1
 end
-return {delivered, looked_at}
+return {delivered(), looked_at}

@@ -1,18 +1,53 @@
 -- Shared by the scripts that hand entries to a consumer. A row of the reply is {member, deliveries, record, fields},
 -- or {member} for an entry that was deleted while it was pending.
 local consumer, bytes_left = argument(), number()
-local delivered = {}
+local rows, members, claims = {}, {}, {[main] = {}, [replay] = {}}
+
+-- A lookup by id makes Redis search a whole node, so this fetches the neighbours too, as far as that has paid off.
+local function with_neighbours(fetch)
+  local found, hits = {[main] = {}, [replay] = {}}, 0
+  return function(stream, id)
+    if found[stream][id] then
+      hits = hits + 1
+    else
+      for _, row in ipairs(fetch(stream, id, '+', math.min(2 * hits + 2, 64))) do found[stream][row[1]] = row end
+      hits = 0
+    end
+    return found[stream][id]
+  end
+end
+
+local pending_row = with_neighbours(pending_between)
+local entry_of = with_neighbours(function(stream, from, to, count)
+  return redis.call('XRANGE', stream, from, to, 'COUNT', count)
+end)
 
 local function report_lost(member)
-  finish(member)
-  delivered[#delivered + 1] = {member}
+  finish({member})
+  append(rows, {member})
+  append(members, member)
 end
 
 local function deliver(member, deliveries)
   local stream, id = locate(member)
-  local entry = redis.call('XCLAIM', stream, group, consumer, 0, id, 'RETRYCOUNT', deliveries)[1]
+  local entry = entry_of(stream, id)
   if not entry then return report_lost(member) end
-  for _, item in ipairs(entry[2]) do bytes_left = bytes_left - #item end
-  delivered[#delivered + 1] = {member, deliveries, redis.call('HGET', errors, member), entry[2]}
+  bytes_left = bytes_left - size(entry)
+  claims[stream][deliveries] = append(claims[stream][deliveries] or {}, id)
+  append(rows, {member, deliveries, false, entry[2]})
+  append(members, member)
+end
+
+-- Claims what `deliver` has collected, and gives the rows.
+local function delivered()
+  for at, record in ipairs(call_for(members, {'HMGET', errors})) do
+    if record and rows[at][2] then rows[at][3] = record end
+  end
+  for stream, by_count in pairs(claims) do
+    for deliveries, ids in pairs(by_count) do
+      call_for(ids, {'XCLAIM', stream, group, consumer, 0}, {'RETRYCOUNT', deliveries, 'JUSTID'})
+    end
+  end
+  return rows
 end
 

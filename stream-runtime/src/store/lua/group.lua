@@ -6,16 +6,21 @@ local function locate(member)
   return main, member
 end
 
-local function forget(member)
-  redis.call('ZREM', retry, member)
-  redis.call('HDEL', errors, member)
+local function forget(members)
+  call_for(members, {'ZREM', retry})
+  call_for(members, {'HDEL', errors})
 end
 
--- Ends an entry's life in this group.
-local function finish(member)
-  local stream, id = locate(member)
-  redis.call('XACK', stream, group, id)
-  if stream == replay then redis.call('XDEL', stream, id) end
-  forget(member)
+-- Ends the life of entries in this group.
+local function finish(members)
+  local ids = {[main] = {}, [replay] = {}}
+  for _, member in ipairs(members) do
+    local stream, id = locate(member)
+    append(ids[stream], id)
+  end
+  call_for(ids[main], {'XACK', main, group})
+  call_for(ids[replay], {'XACK', replay, group})
+  call_for(ids[replay], {'XDEL', replay})
+  forget(members)
 end
 

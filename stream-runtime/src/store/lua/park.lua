@@ -18,7 +18,7 @@ while more() do
     redis.call('XCLAIM', stream, group, WAITING, 0, id, 'RETRYCOUNT', kept_deliveries, 'JUSTID')
     standing = 'held'
   elseif not row then
-    forget(member)
+    forget({member})
   end
   standings[#standings + 1] = standing
 end

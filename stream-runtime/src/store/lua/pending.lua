@@ -2,12 +2,14 @@
 local group = argument()
 local WAITING = '_waiting'
 
--- {id, owner, idle, deliveries}, or nil. Nothing is pending in a group that has vanished.
-local function pending(stream, id)
-  local rows = redis.pcall('XPENDING', stream, group, id, id, 1)
-  if not failed(rows) then return rows[1] end
-  if not rows.err:find('NOGROUP', 1, true) then redis.call('XPENDING', stream, group, id, id, 1) end
+-- Rows of {id, owner, idle, deliveries}. Nothing is pending in a group that has vanished.
+local function pending_between(stream, from, to, count)
+  local rows = redis.pcall('XPENDING', stream, group, from, to, count)
+  if not failed(rows) then return rows end
+  return rows.err:find('NOGROUP', 1, true) and {} or redis.call('XPENDING', stream, group, from, to, count)
 end
+
+local function pending(stream, id) return pending_between(stream, id, id, 1)[1] end
 
 -- The lease check: Redis itself lets anyone claim or acknowledge anything.
 local function leased(row, owner, deliveries)

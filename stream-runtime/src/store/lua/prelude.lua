@@ -37,6 +37,12 @@ local function before(a, b)
   return #a < #b or (#a == #b and a < b)
 end
 
+local function size(entry)
+  local bytes = 0
+  for _, item in ipairs(entry[2]) do bytes = bytes + #item end
+  return bytes
+end
+
 local function first_after(stream, id)
   if id == '18446744073709551615-18446744073709551615' then return nil end
   return redis.call('XRANGE', stream, '(' .. id, '+', 'COUNT', 1)[1]
@@ -49,5 +55,29 @@ local function group_info(stream, group)
     local info = named(row)
     if info.name == group then return info end
   end
+end
+
+local function append(list, item)
+  list[#list + 1] = item
+  return list
+end
+
+local function remaining()
+  local list = {}
+  while more() do append(list, argument()) end
+  return list
+end
+
+-- Calls a command with the items between `head` and `tail`, 1,000 at a time, and joins the replies that are lists.
+local function call_for(items, head, tail)
+  local replies = {}
+  for from = 1, #items, 1000 do
+    local command = {unpack(head)}
+    for at = from, math.min(from + 999, #items) do append(command, items[at]) end
+    for _, word in ipairs(tail or {}) do append(command, word) end
+    local reply = redis.call(unpack(command))
+    for _, item in ipairs(type(reply) == 'table' and reply or {}) do append(replies, item) end
+  end
+  return replies
 end
 

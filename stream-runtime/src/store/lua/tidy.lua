@@ -19,5 +19,5 @@ end
 redis.pcall('XREADGROUP', 'GROUP', group, consumer, 'STREAMS', main, '18446744073709551615-0')
 
 for _, member in ipairs(redis.call('HRANDFIELD', errors, 64)) do
-  if not pending(locate(member)) and not redis.call('ZSCORE', retry, member) then forget(member) end
+  if not pending(locate(member)) and not redis.call('ZSCORE', retry, member) then forget({member}) end
 end

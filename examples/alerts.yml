@@ -1,0 +1,48 @@
+# Prometheus alert rules. Every process reports the same gauges for its group, so they are combined with max.
+groups:
+  - name: stream-runtime
+    rules:
+      - alert: StreamEntriesLost
+        expr: sum by (stream, group) (increase(stream_runtime_lost_entries_total[10m])) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "Entries of {{ $labels.stream }} were trimmed while {{ $labels.group }} had them pending"
+      - alert: StreamBacklogOld
+        expr: max by (stream, group) (stream_runtime_oldest_unread_age_seconds) > 300
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.group }} is more than 5 minutes behind on {{ $labels.stream }}"
+      - alert: StreamEntryStuck
+        # The default retries take about 13 minutes.
+        expr: max by (stream, group) (stream_runtime_oldest_pending_age_seconds) > 1800
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "See streamctl pending {{ $labels.stream }} {{ $labels.group }}"
+      - alert: StreamDeadLetters
+        expr: max by (stream, group) (stream_runtime_dead_entries) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "See streamctl dead list {{ $labels.stream }} {{ $labels.group }} --by-error"
+      - alert: StreamRunsFailing
+        expr: >
+          sum by (stream, group) (rate(stream_runtime_runs_total{outcome=~"error|panic|timeout|crash"}[5m]))
+          / sum by (stream, group) (rate(stream_runtime_runs_total[5m])) > 0.1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "More than a tenth of the runs of {{ $labels.group }} on {{ $labels.stream }} fail"
+      - alert: StreamReconnecting
+        expr: max by (stream, group) (increase(stream_runtime_reconnects_total[15m])) > 5
+        labels: { severity: warning }
+        annotations:
+          summary: "Workers of {{ $labels.group }} keep losing Redis"
+      - alert: StreamWorkersGone
+        expr: >
+          count by (stream, group) (stream_runtime_lag_entries offset 15m)
+          unless count by (stream, group) (stream_runtime_lag_entries)
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "No process of {{ $labels.group }} on {{ $labels.stream }} reports any more"

@@ -1,0 +1,239 @@
+//! Finds, replays and purges dead letters.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
+
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
+use serde::Serialize;
+
+use super::{GroupAdmin, Pages};
+use crate::Error;
+use crate::entry::{DeadLetter, DeadReason, Entry, EntryId};
+use crate::store::group::GroupStore;
+use crate::store::operate::next_page_size;
+
+/// Errors that quote an id are all different, and must not fill memory.
+const MAX_DISTINCT_ERRORS: usize = 1000;
+
+/// Chooses dead letters. A letter must meet every condition that is set.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Filter {
+    ids: Option<BTreeSet<EntryId>>,
+    reason: Option<DeadReason>,
+    error: String,
+    key: Option<String>,
+    older_than: Duration,
+    newer_than: Duration,
+}
+
+impl Filter {
+    /// Every dead letter.
+    pub fn all() -> Self {
+        let (older_than, newer_than) = (Duration::ZERO, Duration::MAX);
+        Self { ids: None, reason: None, error: String::new(), key: None, older_than, newer_than }
+    }
+
+    /// Those whose original id is one of these. With no id, it chooses nothing.
+    pub fn ids(self, ids: impl IntoIterator<Item = EntryId>) -> Self {
+        Self { ids: Some(ids.into_iter().collect()), ..self }
+    }
+
+    /// Those that died for this reason.
+    pub fn reason(self, reason: DeadReason) -> Self {
+        Self { reason: Some(reason), ..self }
+    }
+
+    /// Those whose error holds this text, in any case.
+    pub fn error(self, text: impl AsRef<str>) -> Self {
+        Self { error: text.as_ref().to_lowercase(), ..self }
+    }
+
+    /// Those with this idempotency key.
+    pub fn key(self, key: impl Into<String>) -> Self {
+        Self { key: Some(key.into()), ..self }
+    }
+
+    /// Those that died at least this long ago.
+    pub fn older_than(self, age: Duration) -> Self {
+        Self { older_than: age.max(self.older_than), ..self }
+    }
+
+    /// Those that died less than this long ago.
+    pub fn newer_than(self, age: Duration) -> Self {
+        Self { newer_than: age, ..self }
+    }
+
+    pub(crate) fn matches(&self, Letter { letter, age, .. }: &Letter) -> bool {
+        self.ids.as_ref().is_none_or(|ids| ids.contains(&letter.entry.id()))
+            && self.reason.is_none_or(|reason| letter.reason == Some(reason))
+            && self.key.as_ref().is_none_or(|key| *key == letter.key)
+            && (self.older_than..self.newer_than).contains(age)
+            && (self.error.is_empty() || letter.error.to_lowercase().contains(&self.error))
+    }
+}
+
+/// A dead letter as it lies in its stream.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Letter {
+    /// Its own id in the dead-letter stream.
+    pub letter_id: EntryId,
+    /// The time since it died.
+    pub age: Duration,
+    /// What it says.
+    pub letter: DeadLetter,
+}
+
+impl Letter {
+    /// Several groups may share a dead-letter stream, and each has only its own letters.
+    pub(crate) fn open(lane: &GroupStore, stored: &Entry, now: u64) -> Option<Self> {
+        let is = |written: &str, ours: &str| written.is_empty() || written == ours;
+        let letter = DeadLetter::parse(stored)?;
+        let age = Duration::from_millis(now.saturating_sub(stored.id().millis()));
+        (is(&letter.stream, &lane.keys.stream) && is(&letter.group, &lane.keys.group)).then_some(Self {
+            letter_id: stored.id(),
+            age,
+            letter,
+        })
+    }
+}
+
+/// How many dead letters have one error.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ErrorCount {
+    /// The error, or `None` for all beyond the first 1,000 different ones.
+    pub error: Option<String>,
+    /// How many.
+    pub count: u64,
+}
+
+/// How far a pass over dead letters has come.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Progress {
+    /// How many it has looked at.
+    pub seen: u64,
+    /// How many there were when it began.
+    pub total: u64,
+}
+
+struct Page {
+    lane: GroupStore,
+    letters: Vec<Letter>,
+    seen: u64,
+}
+
+/// A pass over the letters that one stream had when the pass reached it.
+struct Pass {
+    lane: GroupStore,
+    filter: Filter,
+    after: EntryId,
+    last: EntryId,
+    now: u64,
+    page_size: usize,
+}
+
+impl Pass {
+    async fn begin(lane: GroupStore, filter: Filter) -> Result<Self, Error> {
+        let facts = lane.store.describe(&lane.keys.dead).await?;
+        Ok(Self {
+            lane,
+            filter,
+            after: EntryId::ZERO,
+            last: facts.last.unwrap_or_default(),
+            now: facts.now,
+            page_size: 2,
+        })
+    }
+
+    async fn step(mut self) -> Result<Option<(Page, Self)>, Error> {
+        let stored = self.lane.letters_between(self.after, self.last, self.page_size).await?;
+        let Some(last) = stored.last() else { return Ok(None) };
+        (self.after, self.page_size) = (last.id(), next_page_size(stored.len(), stored.iter().map(Entry::size).sum()));
+        let opened = stored.iter().filter_map(|stored| Letter::open(&self.lane, stored, self.now));
+        let letters = opened.filter(|letter| self.filter.matches(letter)).collect();
+        Ok(Some((Page { lane: self.lane.clone(), letters, seen: stored.len() as u64 }, self)))
+    }
+}
+
+impl GroupAdmin {
+    fn pages(&self, filter: &Filter) -> BoxStream<'static, Result<Page, Error>> {
+        let passes: Vec<_> = self.lanes.iter().map(|lane| Pass::begin(lane.clone(), filter.clone())).collect();
+        let walk = |passes| stream::iter(passes).flat_map(|pass| stream::try_unfold(pass, Pass::step));
+        stream::once(futures_util::future::try_join_all(passes)).map_ok(walk).try_flatten().boxed()
+    }
+
+    /// The dead letters that are there now and that the filter chooses, oldest first.
+    pub fn dead_letters(&self, filter: &Filter) -> Pages<Letter> {
+        Pages(self.pages(filter).map_ok(|page| page.letters).boxed())
+    }
+
+    /// Counts them by error, the most frequent first.
+    pub async fn dead_errors(&self, filter: &Filter, progress: impl FnMut(Progress)) -> Result<Vec<ErrorCount>, Error> {
+        let (mut walk, mut counts) = (self.walk(filter, progress).await?, HashMap::new());
+        while let Some(page) = walk.next().await? {
+            page.letters.into_iter().for_each(|letter| tally(&mut counts, letter.letter.error));
+        }
+        Ok(ranked(counts))
+    }
+
+    /// Sends them back to the handler, with their original ids and fresh attempts, and gives how many.
+    ///
+    /// Each is moved in one step, so an interruption or a second operator loses and repeats nothing.
+    pub async fn replay(&self, filter: &Filter, progress: impl FnMut(Progress)) -> Result<u64, Error> {
+        self.remove(filter, progress, true).await
+    }
+
+    /// Deletes them for good, and gives how many.
+    pub async fn purge(&self, filter: &Filter, progress: impl FnMut(Progress)) -> Result<u64, Error> {
+        self.remove(filter, progress, false).await
+    }
+
+    async fn remove(&self, filter: &Filter, progress: impl FnMut(Progress), replay: bool) -> Result<u64, Error> {
+        let (mut walk, mut removed) = (self.walk(filter, progress).await?, 0);
+        while let Some(Page { lane, letters, .. }) = walk.next().await? {
+            let ids: Vec<_> = letters.iter().map(|letter| letter.letter_id).collect();
+            if !ids.is_empty() {
+                removed += if replay { lane.replay(&ids).await? } else { lane.purge(&ids).await? };
+            }
+        }
+        Ok(removed)
+    }
+
+    async fn walk<F>(&self, filter: &Filter, report: F) -> Result<Walk<F>, Error> {
+        let mut progress = Progress::default();
+        for lane in &self.lanes {
+            progress.total += lane.count_letters(&lane.keys.dead).await?;
+        }
+        Ok(Walk { pages: self.pages(filter), progress, report })
+    }
+}
+
+struct Walk<F> {
+    pages: BoxStream<'static, Result<Page, Error>>,
+    progress: Progress,
+    report: F,
+}
+
+impl<F: FnMut(Progress)> Walk<F> {
+    async fn next(&mut self) -> Result<Option<Page>, Error> {
+        (self.report)(self.progress);
+        Ok(self.pages.try_next().await?.inspect(|page| self.progress.seen += page.seen))
+    }
+}
+
+pub(super) fn tally(counts: &mut HashMap<Option<String>, u64>, error: String) {
+    let error = Some(error);
+    let has_room = counts.len() < MAX_DISTINCT_ERRORS || counts.contains_key(&error);
+    *counts.entry(error.filter(|_| has_room)).or_default() += 1;
+}
+
+pub(super) fn ranked(counts: HashMap<Option<String>, u64>) -> Vec<ErrorCount> {
+    let mut ranked: Vec<_> = counts.into_iter().map(|(error, count)| ErrorCount { error, count }).collect();
+    ranked.sort_by_cached_key(|it| (Reverse(it.count), it.error.clone()));
+    ranked
+}

@@ -1,0 +1,121 @@
+//! What endangers entries, in plain words. Nothing here does I/O.
+
+use serde::Serialize;
+
+use super::GroupStatus;
+use crate::entry::EntryId;
+use crate::store::operate::{GroupRow, ServerFacts, StreamFacts};
+
+/// Something that needs attention, and its fix.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Finding {
+    /// How grave it is.
+    pub severity: Severity,
+    /// A word that programs can match, such as `no_live_consumer`.
+    pub kind: &'static str,
+    /// The server or group that it is about.
+    pub subject: String,
+    /// What is wrong.
+    pub problem: String,
+    /// What to do.
+    pub fix: &'static str,
+}
+
+/// How grave a [`Finding`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Severity {
+    /// Entries are lost, or can be.
+    Danger,
+    /// Entries are stuck, or are less safe than they could be.
+    Warning,
+    /// Nothing is in danger, but somebody has to act.
+    Notice,
+    /// The server does not tell.
+    Unknown,
+}
+
+use Severity::{Danger, Notice, Unknown, Warning};
+
+type Diagnosis = (Severity, &'static str, String, &'static str);
+
+fn about(subject: &str, diagnoses: impl IntoIterator<Item = Option<Diagnosis>>) -> Vec<Finding> {
+    let finding =
+        |(severity, kind, problem, fix)| Finding { severity, kind, subject: subject.to_owned(), problem, fix };
+    diagnoses.into_iter().flatten().map(finding).collect()
+}
+
+pub(super) fn of_server(server: &ServerFacts) -> Vec<Finding> {
+    let persistence = match (server.appends, server.snapshots) {
+        (Some(true), _) => None,
+        (Some(false), Some(false)) => Some((Danger, "it saves nothing, so a restart loses every entry")),
+        (Some(false), Some(true)) => {
+            Some((Warning, "it saves only snapshots, so a crash loses the entries since the last"))
+        }
+        _ => Some((Unknown, "its persistence is unknown, since it forbids CONFIG or INFO")),
+    };
+    let eviction = match server.eviction.as_deref() {
+        Some("noeviction") => None,
+        Some(policy) if policy.starts_with("volatile") => {
+            Some((Warning, format!("its eviction policy {policy} drops keys that expire when memory is full")))
+        }
+        Some(policy) => Some((Danger, format!("its eviction policy {policy} drops whole streams when memory is full"))),
+        None => Some((Unknown, "its eviction policy is unknown, since it forbids INFO".to_owned())),
+    };
+    let persist = "set `appendonly yes`, and `appendfsync always` if the last second counts too";
+    let diagnoses = [
+        persistence.map(|(severity, problem)| (severity, "persistence", problem.to_owned(), persist)),
+        eviction.map(|(severity, problem)| (severity, "eviction", problem, "set `maxmemory-policy noeviction`")),
+    ];
+    about(&format!("server {}", server.address), diagnoses)
+}
+
+const TRIM_SAFELY: &str = "trim with `streamctl trim` or the `retention` option, and not with MAXLEN, XTRIM or XDEL";
+
+pub(super) fn of_group(stream: &StreamFacts, row: &GroupRow, deleted: u64, status: &GroupStatus) -> Vec<Finding> {
+    let start = "start a worker; if the group is obsolete, remove it, since it also holds retention back";
+    let diagnoses = [
+        unread_loss(stream, row).map(|(severity, problem)| (severity, "trimmed_unread", problem, TRIM_SAFELY)),
+        (deleted > 0).then(|| {
+            let problem = format!("entries were trimmed or deleted while they were pending: at least {deleted}");
+            (Danger, "trimmed_pending", problem, TRIM_SAFELY)
+        }),
+        (!status.consumers.iter().any(|consumer| consumer.live))
+            .then(|| (Warning, "no_live_consumer", "it has no live consumer".to_owned(), start)),
+        (status.dead > 0).then(|| {
+            let fix = "see why with `streamctl dead list`, and then replay or purge them";
+            (Notice, "dead_letters", format!("it has dead letters: {}", status.dead), fix)
+        }),
+        status
+            .paused
+            .then(|| (Notice, "paused", "it is paused".to_owned(), "run `streamctl resume` when it may go on")),
+    ];
+    about(&format!("group {} of {}", row.name, stream.name), diagnoses)
+}
+
+/// Redis forgets such a loss at the group's next read.
+fn unread_loss(stream: &StreamFacts, row: &GroupRow) -> Option<(Severity, String)> {
+    if Some(row.position) >= stream.first.or(stream.last) {
+        return None;
+    }
+    let removed = stream.added.map(|added| added.saturating_sub(stream.length));
+    match (removed, row.read) {
+        (Some(0), _) => None,
+        (Some(removed), Some(read)) if removed <= read => None,
+        (Some(removed), Some(read)) => {
+            Some((Danger, format!("entries were trimmed before it read them: {}", removed - read)))
+        }
+        _ if stream.first.is_none() && row.position != EntryId::ZERO => {
+            Some((Danger, "entries were trimmed before it read them".to_owned()))
+        }
+        (Some(removed), None) if row.position == EntryId::ZERO => {
+            Some((Warning, format!("entries were trimmed before it read them, or before it was created: {removed}")))
+        }
+        _ if row.position == EntryId::ZERO => None,
+        _ => {
+            Some((Unknown, "whether entries were trimmed before it read them is unknown; its position was".to_owned()))
+        }
+    }
+}

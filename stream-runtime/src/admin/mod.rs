@@ -1,0 +1,133 @@
+//! Sees what is stuck, and mends it. `streamctl` is a thin shell around this.
+//!
+//! The reports are `Serialize`, as `streamctl --json` prints them: durations are milliseconds, in fields that end in `_ms`.
+
+mod dead;
+mod doctor;
+mod group;
+mod pending;
+mod retention;
+pub(crate) mod status;
+
+use std::fmt;
+use std::time::Duration;
+
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
+
+pub use self::dead::{ErrorCount, Filter, Letter, Progress};
+pub use self::doctor::{Finding, Severity};
+pub use self::group::GroupAdmin;
+pub use self::pending::{IdleSpread, PendingEntry, Retried};
+pub use self::retention::{Retention, Trimmed};
+pub use self::status::{ConsumerStatus, GroupStatus, Overview, StreamStatus};
+use crate::Error;
+use crate::store::operate::StreamFacts;
+use crate::store::{ConnectOptions, Store};
+
+const MAX_STREAMS: usize = 5000;
+
+/// Operates streams and groups, also those that other programs consume. Clones share their connections.
+///
+/// ```no_run
+/// use stream_runtime::admin::{Admin, Filter};
+///
+/// # async fn mend() -> Result<(), stream_runtime::Error> {
+/// let workers = Admin::connect("redis://127.0.0.1").await?.group("orders", "workers").await?;
+/// let replayed = workers.replay(&Filter::all().error("timed out"), |_| {}).await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Admin {
+    store: Store,
+}
+
+impl Admin {
+    /// Connects, and fails if Redis is out of reach or refuses the password.
+    pub async fn connect(to: impl Into<ConnectOptions>) -> Result<Self, Error> {
+        let store = Store::new(&to.into(), "admin")?;
+        store.check(0).await?;
+        Ok(Self { store })
+    }
+
+    /// Finds the streams, up to 5,000, and describes each.
+    pub async fn overview(&self) -> Result<Overview, Error> {
+        let (names, truncated) = self.store.streams(MAX_STREAMS).await?;
+        let describe = |name: String| async move {
+            // A stream may be replaced between the scan and this.
+            match self.store.describe(&name).await {
+                Err(error) if error.code() == "WRONGTYPE" => Ok(None),
+                facts => status::of_stream(&self.store, &facts?).await.map(Some),
+            }
+        };
+        let streams: Vec<_> = stream::iter(names).map(describe).buffered(16).try_collect().await?;
+        Ok(Overview::new(streams.into_iter().flatten().collect(), truncated))
+    }
+
+    /// Describes one stream.
+    pub async fn status(&self, stream: &str) -> Result<StreamStatus, Error> {
+        Ok(status::of_stream(&self.store, &self.existing(stream).await?).await?)
+    }
+
+    /// What endangers entries, gravest first.
+    pub async fn doctor(&self) -> Result<Vec<Finding>, Error> {
+        self.diagnose(&self.overview().await?).await
+    }
+
+    pub(crate) async fn diagnose(&self, overview: &Overview) -> Result<Vec<Finding>, Error> {
+        let groups = overview.streams.iter().flat_map(|stream| &stream.groups);
+        let mut findings: Vec<_> = self.store.servers().await?.iter().flat_map(doctor::of_server).collect();
+        findings.extend(groups.flat_map(|group| &group.findings).filter(|it| it.severity != Severity::Notice).cloned());
+        findings.sort_by_key(|finding| finding.severity);
+        Ok(findings)
+    }
+
+    /// Removes the entries outside a window that no group has pending or unread.
+    pub async fn trim(&self, stream: &str, retention: Retention) -> Result<Trimmed, Error> {
+        self.existing(stream).await?;
+        Ok(retention.apply(&self.store, stream, "").await?)
+    }
+
+    async fn existing(&self, stream: &str) -> Result<StreamFacts, Error> {
+        match self.store.describe(stream).await {
+            Ok(facts) if facts.last.is_some() || !facts.cursors.is_empty() => return Ok(facts),
+            Err(error) if error.code() != "WRONGTYPE" => return Err(error.into()),
+            _ => {}
+        }
+        let (names, _) = self.store.streams(MAX_STREAMS).await?;
+        let is_ours = |name: &String| name.contains('}') && (name.ends_with(":dead") || name.ends_with(":replay"));
+        Err(not_found(format!("stream {stream:?}"), names.into_iter().filter(|name| !is_ours(name))))
+    }
+}
+
+impl fmt::Debug for Admin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Admin").finish_non_exhaustive()
+    }
+}
+
+fn not_found(what: String, others: impl Iterator<Item = String>) -> Error {
+    let mut others: Vec<_> = others.take(31).map(|name| format!("{name:?}")).collect();
+    others.get_mut(30).into_iter().for_each(|last| *last = "and more".to_owned());
+    Error::NotFound { what, others: if others.is_empty() { "none".to_owned() } else { others.join(", ") } }
+}
+
+/// A list of any length, fetched a page at a time.
+pub struct Pages<T>(BoxStream<'static, Result<Vec<T>, Error>>);
+
+impl<T> Pages<T> {
+    /// The next page, which may be empty, or `None` at the end.
+    pub async fn next_page(&mut self) -> Result<Option<Vec<T>>, Error> {
+        self.0.try_next().await
+    }
+}
+
+impl<T> fmt::Debug for Pages<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pages").finish_non_exhaustive()
+    }
+}
+
+fn millis<S: serde::Serializer>(duration: &(impl Into<Option<Duration>> + Copy), to: S) -> Result<S::Ok, S::Error> {
+    serde::Serialize::serialize(&(*duration).into().map(|duration: Duration| duration.as_millis() as u64), to)
+}

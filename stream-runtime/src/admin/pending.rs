@@ -1,0 +1,143 @@
+//! The pending list of a group.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
+use serde::Serialize;
+
+use super::status::process_of;
+use super::{GroupAdmin, Pages, millis};
+use crate::Error;
+use crate::entry::EntryId;
+use crate::store::group::{GroupStore, Member, Pending, WAITING};
+
+const PAGE: usize = 256;
+
+/// An entry that has been delivered and not settled.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct PendingEntry {
+    /// The stream that holds it, which is the replay stream for a replayed entry.
+    pub stream: String,
+    /// Its id there.
+    pub id: EntryId,
+    /// The consumer that holds it, or `_waiting`.
+    pub owner: String,
+    /// The time since it was delivered or renewed.
+    #[serde(rename = "idle_ms", serialize_with = "millis")]
+    pub idle: Duration,
+    /// How often Redis has delivered it.
+    pub deliveries: u64,
+    /// How often it has failed.
+    pub failures: u32,
+    /// Its last error.
+    pub last_error: Option<String>,
+    /// The time until its retry.
+    #[serde(rename = "due_in_ms", serialize_with = "millis")]
+    pub due_in: Option<Duration>,
+}
+
+/// How many of one consumer's entries have been idle for how long.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each field is named for its upper bound")]
+pub struct IdleSpread {
+    pub consumer: String,
+    pub under_1s: u64,
+    pub under_10s: u64,
+    pub under_1m: u64,
+    pub under_10m: u64,
+    pub longer: u64,
+}
+
+/// What [`GroupAdmin::retry`] did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Retried {
+    /// The entry is due now.
+    Due,
+    /// A live consumer holds it.
+    Held,
+    /// It waits for an earlier entry, and has no due time of its own.
+    Blocked,
+    /// It has been deleted from its stream.
+    Deleted,
+    /// No such entry is pending.
+    NotPending,
+}
+
+impl GroupAdmin {
+    fn rows(&self) -> BoxStream<'static, Result<(GroupStore, Vec<Pending>), Error>> {
+        let list = |(lane, replay): (GroupStore, bool)| {
+            stream::try_unfold((lane, Some(Member { replay, id: EntryId::ZERO })), async |(lane, after)| {
+                let Some(after) = after else { return Ok(None) };
+                let rows = lane.pending(after, None, Duration::ZERO, PAGE).await?;
+                let next = rows.get(PAGE - 1).map(|last| last.member);
+                Ok(Some(((lane.clone(), rows), (lane, next))))
+            })
+        };
+        let lists: Vec<_> = self.lanes.iter().flat_map(|lane| [(lane.clone(), false), (lane.clone(), true)]).collect();
+        stream::iter(lists).flat_map(list).boxed()
+    }
+
+    /// Every pending and waiting entry, oldest first. Looking changes nothing.
+    pub fn pending(&self) -> Pages<PendingEntry> {
+        let describe = async |(lane, rows): (GroupStore, Vec<Pending>)| {
+            let records = lane.records(&rows).await?;
+            let entry = |(row, (record, due_in)): (Pending, (crate::retry::verdict::Record, _))| PendingEntry {
+                stream: lane.stream(row.member.replay).to_owned(),
+                id: row.member.id,
+                owner: process_of(&row.owner).to_owned(),
+                idle: row.idle,
+                deliveries: row.deliveries,
+                failures: record.failures,
+                last_error: Some(record.error).filter(|error| !error.is_empty()),
+                due_in,
+            };
+            Ok(rows.into_iter().zip(records).map(entry).collect())
+        };
+        Pages(self.rows().and_then(describe).boxed())
+    }
+
+    /// The idle times of each consumer's entries, among about the oldest `sample`. Waiting entries are left out.
+    pub async fn idle_spread(&self, sample: u64, mut progress: impl FnMut(u64)) -> Result<Vec<IdleSpread>, Error> {
+        let (mut pages, mut spreads, mut seen) = (self.rows(), BTreeMap::<_, IdleSpread>::new(), 0);
+        while seen < sample
+            && let Some((_, rows)) = pages.try_next().await?
+        {
+            seen += rows.len() as u64;
+            progress(seen);
+            for row in rows.iter().filter(|row| row.owner != WAITING) {
+                let spread = spreads.entry(process_of(&row.owner).to_owned()).or_default();
+                *match row.idle.as_secs() {
+                    0 => &mut spread.under_1s,
+                    1..10 => &mut spread.under_10s,
+                    10..60 => &mut spread.under_1m,
+                    60..600 => &mut spread.under_10m,
+                    _ => &mut spread.longer,
+                } += 1;
+            }
+        }
+        Ok(spreads.into_iter().map(|(consumer, spread)| IdleSpread { consumer, ..spread }).collect())
+    }
+
+    /// Makes a waiting or abandoned entry due now. With `force` it is also taken from a live consumer, whose run goes on.
+    pub async fn retry(&self, id: EntryId, force: bool) -> Result<Retried, Error> {
+        let min_idle = if force { Duration::ZERO } else { self.idle.unwrap_or(crate::Options::new().idle) };
+        let mut outcome = Retried::NotPending;
+        for lane in &self.lanes {
+            outcome = match lane.hasten(id, min_idle).await?.as_str() {
+                _ if outcome == Retried::Due => outcome,
+                "due" => Retried::Due,
+                "held" => Retried::Held,
+                "blocked" => Retried::Blocked,
+                "deleted" => Retried::Deleted,
+                _ => outcome,
+            };
+        }
+        Ok(outcome)
+    }
+}

@@ -1,0 +1,161 @@
+//! The state of streams and groups.
+
+use std::collections::{BTreeMap, HashSet};
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::doctor::{self, Finding};
+use super::millis;
+use crate::store::group::{GroupStore, WAITING};
+use crate::store::keys::Keys;
+use crate::store::operate::{GroupFacts, GroupRow, Lag, StreamFacts};
+use crate::store::{Result, Store};
+
+/// Another program's consumer says nothing about its rhythm.
+const FOREIGN_SILENCE: Duration = Duration::from_secs(300);
+
+/// Every stream that was found.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Overview {
+    /// By name. Replay streams, and dead-letter streams that nobody consumes, count only towards their groups.
+    pub streams: Vec<StreamStatus>,
+    /// Whether there are more.
+    pub truncated: bool,
+}
+
+/// One stream.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct StreamStatus {
+    /// Its name.
+    pub stream: String,
+    /// The entries that it holds.
+    pub length: u64,
+    /// Its consumer groups.
+    pub groups: Vec<GroupStatus>,
+}
+
+/// One consumer group. No entry counts twice among `lag`, `pending`, `waiting` and `dead`.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct GroupStatus {
+    /// Its name.
+    pub group: String,
+    /// Entries that nobody has read yet.
+    pub lag: u64,
+    /// Whether counting them was cut short, as it is at 10,000 where the server's own figure is not sound.
+    pub lag_at_least: bool,
+    /// Entries that a consumer holds, or has abandoned.
+    pub pending: u64,
+    /// Entries that wait for a retry.
+    pub waiting: u64,
+    /// Entries in its dead-letter stream.
+    pub dead: u64,
+    /// Dead letters that were replayed and are not yet settled.
+    pub replaying: u64,
+    /// The age of the oldest unread entry, by its id.
+    #[serde(rename = "oldest_unread_ms", serialize_with = "millis")]
+    pub oldest_unread: Option<Duration>,
+    /// The age of the oldest pending or waiting entry, by its id.
+    #[serde(rename = "oldest_pending_ms", serialize_with = "millis")]
+    pub oldest_pending: Option<Duration>,
+    /// Whether an operator has paused it.
+    pub paused: bool,
+    /// Its dead-letter stream.
+    pub dead_letter_stream: String,
+    /// Its consumers, by name.
+    pub consumers: Vec<ConsumerStatus>,
+    /// What needs attention.
+    pub findings: Vec<Finding>,
+}
+
+/// One process in a group.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ConsumerStatus {
+    /// Its name.
+    pub name: String,
+    /// The entries that it holds.
+    pub pending: u64,
+    /// The time since Redis last heard from it.
+    #[serde(rename = "idle_ms", serialize_with = "millis")]
+    pub idle: Duration,
+    /// Whether that is less than the group's `idle`, or than 5 minutes in another program's group.
+    pub live: bool,
+}
+
+impl GroupStatus {
+    /// Adds the counts of the same group on another stream.
+    pub(crate) fn add(&mut self, other: Self) {
+        self.lag += other.lag;
+        self.lag_at_least |= other.lag_at_least;
+        self.pending += other.pending;
+        self.waiting += other.waiting;
+        self.dead += other.dead;
+        self.replaying += other.replaying;
+        self.oldest_unread = self.oldest_unread.max(other.oldest_unread);
+        self.oldest_pending = self.oldest_pending.max(other.oldest_pending);
+    }
+}
+
+impl Overview {
+    pub(super) fn new(mut streams: Vec<StreamStatus>, truncated: bool) -> Self {
+        let (mut replays, mut dead) = (HashSet::new(), HashSet::new());
+        for (stream, group) in streams.iter().flat_map(|it| it.groups.iter().map(move |group| (&it.stream, group))) {
+            replays.insert(Keys::new(stream, &group.group, None).replay);
+            dead.insert(group.dead_letter_stream.clone());
+        }
+        streams.retain(|it| !(replays.contains(&it.stream) || it.groups.is_empty() && dead.contains(&it.stream)));
+        Self { streams, truncated }
+    }
+}
+
+pub(super) async fn of_stream(store: &Store, stream: &StreamFacts) -> Result<StreamStatus> {
+    let mut groups = Vec::new();
+    for row in &stream.groups {
+        groups.push(of_group(store, stream, row).await?);
+    }
+    Ok(StreamStatus { stream: stream.name.clone(), length: stream.length, groups })
+}
+
+pub(crate) async fn of_group(store: &Store, stream: &StreamFacts, row: &GroupRow) -> Result<GroupStatus> {
+    let group = GroupStore::new(store.clone(), Keys::new(&stream.name, &row.name, None), "");
+    let (facts, Lag { entries: lag, at_least, oldest }) = tokio::try_join!(group.inspect(), store.lag(stream, row))?;
+    let waiting = facts.consumers.iter().filter(|(name, ..)| name == WAITING).map(|(_, held, _)| held).sum();
+    let mut status = GroupStatus {
+        group: row.name.clone(),
+        lag,
+        lag_at_least: at_least,
+        pending: facts.pending.saturating_sub(waiting),
+        waiting,
+        dead: group.count_letters(&facts.dead).await?,
+        replaying: facts.replaying,
+        oldest_unread: oldest.map(|id| stream.age(id)),
+        oldest_pending: facts.oldest_pending.map(|id| stream.age(id)),
+        paused: facts.paused,
+        dead_letter_stream: facts.dead.clone(),
+        consumers: consumers(&facts),
+        findings: Vec::new(),
+    };
+    status.findings = doctor::of_group(stream, row, facts.deleted, &status);
+    Ok(status)
+}
+
+/// A process's two consumers, in two streams, are one to an operator.
+pub(super) fn process_of(consumer: &str) -> &str {
+    consumer.strip_suffix(":recovery").unwrap_or(consumer)
+}
+
+fn consumers(facts: &GroupFacts) -> Vec<ConsumerStatus> {
+    let mut processes = BTreeMap::new();
+    for (name, held, silence) in facts.consumers.iter().filter(|(name, ..)| name != WAITING) {
+        let (pending, idle) = processes.entry(process_of(name)).or_insert((0, Duration::MAX));
+        (*pending, *idle) = (*pending + held, *silence.min(idle));
+    }
+    let limit = facts.idle.unwrap_or(FOREIGN_SILENCE);
+    let status =
+        |(name, (pending, idle)): (&str, _)| ConsumerStatus { name: name.into(), pending, idle, live: idle < limit };
+    processes.into_iter().map(status).collect()
+}

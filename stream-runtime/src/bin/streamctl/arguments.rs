@@ -1,0 +1,230 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::{Args, Parser, Subcommand};
+use stream_runtime::admin::Filter;
+use stream_runtime::{ConnectOptions, DeadReason, EntryId};
+
+/// See what is stuck in Redis Streams, and mend it
+#[derive(Parser)]
+#[command(name = "streamctl", version)]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    pub(crate) connection: Connection,
+    /// Print JSON
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Connection")]
+pub(crate) struct Connection {
+    /// redis://, rediss://, redis+unix://, redis+sentinel:// or redis+cluster://
+    #[arg(long, global = true, env = "REDIS_URL", hide_env_values = true, default_value = "redis://127.0.0.1:6379")]
+    url: String,
+    /// Trust the authorities in this PEM file, in place of the system's
+    #[arg(long, global = true, value_name = "FILE")]
+    cacert: Option<PathBuf>,
+    /// Show the server the certificate in this PEM file
+    #[arg(long, global = true, value_name = "FILE")]
+    cert: Option<PathBuf>,
+    /// That certificate's private key, unless it is in the same file
+    #[arg(long, global = true, value_name = "FILE")]
+    cert_key: Option<PathBuf>,
+}
+
+impl Connection {
+    pub(crate) fn options(&self) -> Result<ConnectOptions> {
+        let read = |path: &PathBuf| std::fs::read(path).with_context(|| format!("cannot read {}", path.display()));
+        let mut options = ConnectOptions::new(&self.url);
+        if let Some(path) = &self.cacert {
+            options = options.ca_certificate(read(path)?);
+        }
+        if let Some(path) = &self.cert {
+            options = options.client_certificate(read(path)?, read(self.cert_key.as_ref().unwrap_or(path))?);
+        }
+        Ok(options)
+    }
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Show streams and their groups: lag, pending, waiting, dead, ages and consumers
+    Status {
+        /// Only this stream, with each consumer
+        stream: Option<String>,
+        /// Refresh every 2 seconds
+        #[arg(long)]
+        watch: bool,
+        /// Exit with 1 if anything needs attention
+        #[arg(long, conflicts_with = "watch")]
+        check: bool,
+    },
+    /// Show who holds which entry, since when, and its last error
+    Pending {
+        #[command(flatten)]
+        of: Group,
+        /// The most entries to show [default: 100, or all as JSON]
+        #[arg(long)]
+        limit: Option<usize>,
+    },
+    /// Make waiting or abandoned entries due now
+    Retry {
+        #[command(flatten)]
+        of: Group,
+        #[arg(required = true)]
+        ids: Vec<EntryId>,
+        /// Also take them from a live consumer, whose run goes on
+        #[arg(long)]
+        force: bool,
+    },
+    /// List, show, replay or purge dead letters
+    #[command(subcommand)]
+    Dead(Dead),
+    /// Make every process of a group stop reading and retrying
+    Pause {
+        #[command(flatten)]
+        of: Group,
+    },
+    /// End a pause
+    Resume {
+        #[command(flatten)]
+        of: Group,
+    },
+    /// Remove old entries, but none that anybody has pending or unread
+    Trim(Trim),
+    /// Say what endangers entries, and the fix
+    Doctor {
+        /// Exit with 1 if anything does
+        #[arg(long)]
+        check: bool,
+    },
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub(crate) struct Group {
+    pub(crate) stream: String,
+    pub(crate) group: String,
+}
+
+#[derive(Args)]
+#[command(group(clap::ArgGroup::new("window").required(true).multiple(true)))]
+pub(crate) struct Trim {
+    pub(crate) stream: String,
+    /// Keep entries younger than this, such as 7d
+    #[arg(long, group = "window", value_parser = duration, value_name = "AGE")]
+    pub(crate) max_age: Option<Duration>,
+    /// Keep this many of the newest entries
+    #[arg(long, alias = "max-len", group = "window", value_name = "ENTRIES")]
+    pub(crate) max_length: Option<u64>,
+    /// Trim this group's dead letters, and not the stream
+    #[arg(long, value_name = "GROUP")]
+    pub(crate) dead: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Dead {
+    /// One line for each, oldest first
+    List {
+        #[command(flatten)]
+        choice: Choice,
+        /// Count them by error
+        #[arg(long)]
+        by_error: bool,
+        /// The most to show [default: 100, or all with --all or as JSON]
+        #[arg(long)]
+        limit: Option<usize>,
+    },
+    /// Every field of each
+    Show {
+        #[command(flatten)]
+        choice: Choice,
+    },
+    /// Run them again, with their original ids and fresh attempts
+    Replay {
+        #[command(flatten)]
+        choice: Choice,
+        /// Only count them
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Delete them for good
+    Purge {
+        #[command(flatten)]
+        choice: Choice,
+        /// Only count them
+        #[arg(long)]
+        dry_run: bool,
+        /// Do not ask first
+        #[arg(long, short)]
+        yes: bool,
+    },
+}
+
+impl Dead {
+    pub(crate) fn choice(&self) -> &Choice {
+        let (Self::List { choice, .. }
+        | Self::Show { choice }
+        | Self::Replay { choice, .. }
+        | Self::Purge { choice, .. }) = self;
+        choice
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Choice {
+    #[command(flatten)]
+    pub(crate) of: Group,
+    /// Original ids
+    pub(crate) ids: Vec<EntryId>,
+    /// Every dead letter that no other option rules out
+    #[arg(long, conflicts_with = "ids")]
+    pub(crate) all: bool,
+    /// exhausted, permanent, policy, undecodable or crashed
+    #[arg(long, value_parser = reason)]
+    reason: Option<DeadReason>,
+    /// Text in the error, in any case
+    #[arg(long, value_name = "TEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    error: Option<String>,
+    /// The idempotency key
+    #[arg(long)]
+    key: Option<String>,
+    /// Dead for at least this long, such as 7d
+    #[arg(long, value_parser = duration, value_name = "AGE")]
+    older_than: Option<Duration>,
+    /// Dead for less than this long
+    #[arg(long, value_parser = duration, value_name = "AGE")]
+    newer_than: Option<Duration>,
+}
+
+impl Choice {
+    /// Gives `None` if nothing at all is said.
+    pub(crate) fn filter(&self) -> Option<Filter> {
+        fn and<T>(filter: Option<Filter>, value: Option<T>, narrow: fn(Filter, T) -> Filter) -> Option<Filter> {
+            value.map(|value| narrow(filter.clone().unwrap_or_else(Filter::all), value)).or(filter)
+        }
+        let filter = and(self.all.then(Filter::all), Some(self.ids.clone()).filter(|ids| !ids.is_empty()), Filter::ids);
+        let filter = and(and(filter, self.reason, Filter::reason), self.error.clone(), Filter::error);
+        let filter = and(and(filter, self.key.clone(), Filter::key), self.older_than, Filter::older_than);
+        and(filter, self.newer_than, Filter::newer_than)
+    }
+}
+
+fn reason(word: &str) -> Result<DeadReason, &'static str> {
+    DeadReason::from_word(word).ok_or("the reasons are exhausted, permanent, policy, undecodable and crashed")
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    // A capital M would be read as months.
+    let parsed = Some(text)
+        .filter(|text| !text.contains('M'))
+        .and_then(|text| humantime::parse_duration(&text.to_lowercase()).ok());
+    parsed.ok_or("write an age with its unit, such as 90s, 15m, 12h or 7d")
+}

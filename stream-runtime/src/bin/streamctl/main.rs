@@ -1,0 +1,71 @@
+//! Sees what is stuck in Redis Streams, and mends it. It only parses and prints: the work is `stream_runtime::admin`'s.
+
+mod arguments;
+mod dead;
+mod mend;
+mod output;
+mod pending;
+mod status;
+
+use std::io::{self, ErrorKind};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser};
+use stream_runtime::admin::Admin;
+
+use crate::arguments::{Arguments, Command};
+use crate::output::Output;
+
+/// The command has worked, and has found something or could not do all that it was asked.
+const FINDING: u8 = 1;
+const FAILURE: u8 = 2;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let arguments = match Arguments::try_parse() {
+        Ok(arguments) => arguments,
+        Err(error) if error.use_stderr() => return fail(&error.to_string()),
+        Err(help) => help.exit(),
+    };
+    match run(arguments).await {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => FINDING.into(),
+        Err(error) if error.downcast_ref().is_some_and(|it: &io::Error| it.kind() == ErrorKind::BrokenPipe) => {
+            ExitCode::SUCCESS
+        }
+        Err(error) => fail(&format!("error: {error:#}")),
+    }
+}
+
+/// A URL in the wrong place would be quoted with its password.
+fn fail(message: &str) -> ExitCode {
+    let arguments = std::env::args_os().map(|argument| argument.to_string_lossy().into_owned());
+    let urls = arguments.filter(|argument| argument.contains("://"));
+    urls.fold(message.to_owned(), |message, url| message.replace(&url, "<a URL>")).lines().for_each(output::aside);
+    FAILURE.into()
+}
+
+/// Gives whether all is well.
+async fn run(Arguments { connection, json, command }: Arguments) -> Result<bool> {
+    let (out, connect) = (Output::new(json), async || anyhow::Ok(Admin::connect(connection.options()?).await?));
+    let group = async |of: &arguments::Group| anyhow::Ok(connect().await?.group(&of.stream, &of.group).await?);
+    match command {
+        Command::Status { stream, watch: true, .. } => status::watch(&connect().await?, stream.as_deref(), out).await,
+        Command::Status { stream, check, .. } => {
+            Ok(status::show(&connect().await?, stream.as_deref(), out).await? || !check)
+        }
+        Command::Doctor { check } => Ok(status::doctor(&connect().await?, out).await? || !check),
+        Command::Pending { of, limit } => pending::show(&group(&of).await?, out.limit(limit), out).await,
+        Command::Retry { of, ids, force } => mend::retry(&group(&of).await?, &ids, force, out).await,
+        Command::Pause { of } => mend::set_paused(&group(&of).await?, true, out).await,
+        Command::Resume { of } => mend::set_paused(&group(&of).await?, false, out).await,
+        Command::Trim(trim) => mend::trim(&connect().await?, trim, out).await,
+        Command::Dead(command) => dead::run(&group(&command.choice().of).await?, &command, out).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "streamctl", &mut script);
+            out.line(String::from_utf8_lossy(&script)).map(|()| true)
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! `retry`, `pause`, `resume` and `trim`.
+
+use anyhow::Result;
+use serde_json::json;
+use stream_runtime::__private::readable::escaped;
+use stream_runtime::EntryId;
+use stream_runtime::admin::{Admin, GroupAdmin, Retention, Retried};
+
+use crate::arguments::Trim;
+use crate::output::{self, Output};
+
+pub(crate) fn warn_if_foreign(group: &GroupAdmin) {
+    if !group.has_had_a_worker() {
+        output::aside(
+            "note: no stream-runtime worker has used this group yet, and other programs will not act on this",
+        );
+    }
+}
+
+pub(crate) async fn retry(group: &GroupAdmin, ids: &[EntryId], force: bool, out: Output) -> Result<bool> {
+    warn_if_foreign(group);
+    let (mut outcomes, mut sentences, mut all_due) = (Vec::new(), Vec::new(), true);
+    for id in ids {
+        let outcome = group.retry(*id, force).await?;
+        let sentence = match outcome {
+            Retried::Due => "is due now",
+            Retried::Held => "is held by a live consumer; --force takes it, and it may then run twice",
+            Retried::Blocked => "waits for an earlier entry; retry that one",
+            Retried::Deleted => "has been deleted from its stream, and cannot run",
+            _ => "is not pending; if it is a dead letter, use `streamctl dead replay`",
+        };
+        all_due &= outcome == Retried::Due;
+        outcomes.push(json!({ "id": id, "outcome": outcome }));
+        sentences.push(format!("{id} {sentence}"));
+    }
+    out.either(&json!({ "entries": outcomes }), sentences.join("\n")).map(|()| all_due)
+}
+
+pub(crate) async fn set_paused(group: &GroupAdmin, paused: bool, out: Output) -> Result<bool> {
+    warn_if_foreign(group);
+    if paused {
+        group.pause().await?
+    } else {
+        group.resume().await?
+    }
+    let sentence = if paused {
+        "Paused. Running work finishes, and nothing more starts until `streamctl resume`."
+    } else {
+        "Resumed."
+    };
+    out.either(&json!({ "paused": paused }), sentence).map(|()| true)
+}
+
+pub(crate) async fn trim(admin: &Admin, Trim { stream, max_age, max_length, dead }: Trim, out: Output) -> Result<bool> {
+    let window = max_age.into_iter().fold(Retention::new(), Retention::max_age);
+    let window = max_length.into_iter().fold(window, Retention::max_length);
+    let spinner = output::progress().with_message("trimming");
+    spinner.enable_steady_tick(std::time::Duration::from_millis(200));
+    let trimmed = match dead {
+        Some(group) => admin.group(&stream, &group).await?.trim_dead_letters(window).await?,
+        None => admin.trim(&stream, window).await?,
+    };
+    drop(spinner);
+    let held =
+        trimmed.held_by.as_ref().map(|name| format!(" The next is kept, since {} still needs it.", escaped(name)));
+    out.either(&trimmed, format_args!("Entries removed: {}.{}", trimmed.removed, held.unwrap_or_default()))
+        .map(|()| true)
+}

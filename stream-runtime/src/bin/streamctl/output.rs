@@ -1,0 +1,120 @@
+//! Everything that is printed goes through here, so that stored text stays text and a closed pipe is an error.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use anyhow::Result;
+use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, Table};
+use console::Term;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde::Serialize;
+use stream_runtime::__private::readable::{escaped, is_unsafe};
+use stream_runtime::admin::Pages;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Output {
+    pub(crate) json: bool,
+    /// `None` in a pipe, where nothing is wrapped.
+    width: Option<u16>,
+}
+
+impl Output {
+    pub(crate) fn new(json: bool) -> Self {
+        let given = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
+        Self { json, width: given.or_else(|| Term::stdout().size_checked().map(|(_, columns)| columns)) }
+    }
+
+    pub(crate) fn limit(self, given: Option<usize>) -> usize {
+        given.unwrap_or(if self.json { usize::MAX } else { 100 })
+    }
+
+    /// For text that is ours, or already escaped.
+    pub(crate) fn line(self, text: impl Display) -> Result<()> {
+        Ok(writeln!(io::stdout(), "{text}")?)
+    }
+
+    pub(crate) fn json(self, value: &impl Serialize) -> Result<()> {
+        self.line(safe_json(value)?)
+    }
+
+    pub(crate) fn either(self, value: &impl Serialize, sentence: impl Display) -> Result<()> {
+        if self.json { self.json(value) } else { self.line(sentence) }
+    }
+
+    /// Prints nothing if there is no row. A heading that starts with `#` is of a column of numbers.
+    pub(crate) fn table<const N: usize>(
+        self,
+        headings: [&str; N],
+        rows: impl IntoIterator<Item = [String; N]>,
+    ) -> Result<()> {
+        let mut table = Table::new();
+        table
+            .load_style(comfy_table::presets::NOTHING)
+            .set_header(headings.map(|heading| heading.trim_start_matches('#')));
+        table.add_rows(rows.into_iter().map(|row| row.map(escaped)));
+        if let Some(width) = self.width {
+            table.set_width(width).set_content_arrangement(ContentArrangement::Dynamic);
+        }
+        for (column, heading) in table.column_iter_mut().zip(headings) {
+            column.set_padding((0, 1));
+            if heading.starts_with('#') {
+                column.set_cell_alignment(CellAlignment::Right);
+            }
+            // People copy these.
+            if heading.starts_with('#') || heading == "ID" {
+                column.set_constraint(ColumnConstraint::ContentWidth);
+            }
+        }
+        if table.is_empty() { Ok(()) } else { self.line(table.trim_fmt()) }
+    }
+
+    /// Prints up to `limit` items in constant memory, as the items of a JSON array or else by `show`. Gives how many it
+    /// printed, and whether there are more.
+    pub(crate) async fn list<T, J: Serialize>(
+        self,
+        (mut pages, limit): (Pages<T>, usize),
+        as_json: impl Fn(T) -> J,
+        show: impl Fn(Vec<T>) -> Result<()>,
+    ) -> Result<(usize, bool)> {
+        let (mut count, mut more, mut rows, spinner) = (0, false, Vec::new(), progress());
+        while !more && let Some(mut page) = pages.next_page().await? {
+            more = page.len() > limit - count;
+            page.truncate(limit - count);
+            spinner.set_message("searching");
+            for item in page {
+                if self.json {
+                    spinner.finish_and_clear();
+                    write!(io::stdout(), "{}{}", if count == 0 { "" } else { ",\n" }, safe_json(&as_json(item))?)?;
+                } else {
+                    rows.push(item);
+                }
+                count += 1;
+            }
+            if rows.len() >= 500 {
+                spinner.suspend(|| show(std::mem::take(&mut rows)))?;
+            }
+        }
+        spinner.finish_and_clear();
+        show(rows).map(|()| (count, more))
+    }
+}
+
+/// JSON escapes only the oldest control characters by itself.
+fn safe_json(value: &impl Serialize) -> Result<String> {
+    let mut safe = String::new();
+    for letter in serde_json::to_string(value)?.chars() {
+        if is_unsafe(letter) { safe += &format!("\\u{:04x}", u32::from(letter)) } else { safe.push(letter) }
+    }
+    Ok(safe)
+}
+
+/// Says something beside the report.
+pub(crate) fn aside(text: &str) {
+    _ = writeln!(io::stderr(), "{}", text.replace(is_unsafe, "\u{fffd}"));
+}
+
+/// Shown only on a terminal.
+pub(crate) fn progress() -> ProgressBar {
+    let style = ProgressStyle::with_template("{spinner} {msg}").unwrap_or_else(|_| ProgressStyle::default_spinner());
+    ProgressBar::new_spinner().with_style(style).with_finish(ProgressFinish::AndClear)
+}

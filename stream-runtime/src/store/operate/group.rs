@@ -1,0 +1,70 @@
+//! One group, as an operator sees and mends it.
+
+use std::time::Duration;
+
+use crate::entry::EntryId;
+use crate::retry::verdict::Record;
+use crate::store::Result;
+use crate::store::group::{GroupStore, Pending, millis};
+use crate::store::reply::{Reply, command};
+use crate::store::script::lua;
+
+/// How many of the oldest pending entries are checked for being still there.
+const SAMPLE: usize = 100;
+
+pub(crate) struct GroupFacts {
+    /// The dead-letter stream.
+    pub(crate) dead: String,
+    /// `None` if no worker of ours has used the group.
+    pub(crate) idle: Option<Duration>,
+    pub(crate) paused: bool,
+    /// Name, entries and silence. One that also reads the replay stream comes twice.
+    pub(crate) consumers: Vec<(String, u64, Duration)>,
+    /// Waiting entries included.
+    pub(crate) pending: u64,
+    pub(crate) oldest_pending: Option<EntryId>,
+    pub(crate) deleted: u64,
+    pub(crate) replaying: u64,
+}
+
+impl GroupStore {
+    pub(crate) async fn inspect(&self) -> Result<GroupFacts> {
+        let mut call = self.prepare(lua!("pending", "group", "inspect"));
+        call.key(&self.keys.info).key(&self.keys.paused).arg(SAMPLE);
+        let [settings, consumers, pending, oldest, deleted, replaying] = self.run(&call).await?.parts();
+        let [dead, idle, paused] = settings.parts();
+        let consumer =
+            |[name, held, idle]: [Reply; 3]| (name.text(), held.count(), Duration::from_millis(idle.count()));
+        Ok(GroupFacts {
+            dead: if dead.is_nil() { self.keys.dead.clone() } else { dead.text() },
+            idle: idle.number().map(Duration::from_millis),
+            paused: paused.count() == 1,
+            consumers: consumers.items().map(Reply::parts).map(consumer).collect(),
+            pending: pending.count(),
+            oldest_pending: oldest.id(),
+            deleted: deleted.count(),
+            replaying: replaying.count(),
+        })
+    }
+
+    /// The record of each row, and the time until it is due.
+    pub(crate) async fn records(&self, rows: &[Pending]) -> Result<Vec<(Record, Option<Duration>)>> {
+        let mut call = self.prepare(lua!("pending", "group", "records"));
+        rows.iter().for_each(|row| _ = call.arg(row.member.to_string()));
+        let [now, records] = self.run(&call).await?.parts();
+        let due_in = |due: u64| Duration::from_millis(due.saturating_sub(now.count()));
+        let record = |[record, due]: [Reply; 2]| (Record::parse(record.bytes()), due.number().map(due_in));
+        Ok(records.items().map(Reply::parts).map(record).collect())
+    }
+
+    /// Gives the word of `hasten.lua`.
+    pub(crate) async fn hasten(&self, id: EntryId, min_idle: Duration) -> Result<String> {
+        let mut call = self.prepare(lua!("pending", "group", "hasten"));
+        Ok(self.run(call.arg(id.to_string()).arg(millis(min_idle))).await?.text())
+    }
+
+    pub(crate) async fn set_paused(&self, paused: bool) -> Result<()> {
+        let command = if paused { command!("SET", &self.keys.paused, 1) } else { command!("DEL", &self.keys.paused) };
+        self.store.run(self.keys.slot, command).await.map(drop)
+    }
+}

@@ -1,0 +1,39 @@
+//! A dead-letter stream.
+
+use crate::entry::{Entry, EntryId};
+use crate::store::Result;
+use crate::store::group::GroupStore;
+use crate::store::reply::{Reply, command};
+use crate::store::script::lua;
+
+impl GroupStore {
+    /// A key of the wrong type holds none.
+    pub(crate) async fn count_letters(&self, dead: &str) -> Result<u64> {
+        match self.store.run(self.keys.slot, command!("XLEN", dead)).await {
+            Err(error) if error.code() == "WRONGTYPE" => Ok(0),
+            length => Ok(length?.count()),
+        }
+    }
+
+    pub(crate) async fn letters_between(&self, after: EntryId, last: EntryId, count: usize) -> Result<Vec<Entry>> {
+        self.entries(command!("XRANGE", &self.keys.dead, format!("({after}"), last.to_string(), "COUNT", count)).await
+    }
+
+    async fn entries(&self, range: redis::Cmd) -> Result<Vec<Entry>> {
+        let entries = self.store.run(self.keys.slot, range).await?.items().map(Reply::parts);
+        Ok(entries.filter_map(|[id, fields]| Some(fields.into_entry(id.id()?))).collect())
+    }
+
+    /// Gives how many of them were still there.
+    pub(crate) async fn replay(&self, letters: &[EntryId]) -> Result<u64> {
+        let mut call = lua!("replay");
+        call.key(&self.keys.dead).key(&self.keys.replay);
+        letters.iter().for_each(|id| _ = call.arg(id.to_string()));
+        Ok(self.run(&call).await?.count())
+    }
+
+    pub(crate) async fn purge(&self, letters: &[EntryId]) -> Result<u64> {
+        let ids: Vec<_> = letters.iter().map(EntryId::to_string).collect();
+        Ok(self.store.run(self.keys.slot, command!("XDEL", &self.keys.dead, ids)).await?.count())
+    }
+}

@@ -1,0 +1,80 @@
+//! The slow duties beside a consumer: gauges, the age alert, and retention. One that nobody asked for sends nothing.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::admin::{GroupStatus, Trimmed, status};
+use crate::handler::Handler;
+use crate::report::{EventKind, Gauges};
+use crate::store::keys::Keys;
+use crate::store::{Result, Store};
+
+const MAX_INTERVAL: Duration = Duration::from_secs(15);
+
+/// `lanes` are the streams that the handler reads.
+pub(crate) async fn run(handler: Arc<Handler>, store: Store, lanes: Vec<Arc<Keys>>) {
+    let (options, gauges) = (&handler.options, Gauges::new(&handler.reporter.origin));
+    let interval = options.idle.min(options.alert_age.unwrap_or(Duration::MAX)).min(MAX_INTERVAL * 4) / 4;
+    let mut upkeep = Upkeep { handler: &handler, store, lanes, gauges, overdue: false, held_by: None };
+    let mut outage = handler.reporter.outage(options.idle);
+    loop {
+        handler.reporter.until_started().await;
+        match upkeep.step().await {
+            Ok(()) => {
+                outage.over();
+                tokio::time::sleep(interval).await;
+            }
+            Err(error) => outage.failed(&error).await,
+        }
+    }
+}
+
+struct Upkeep<'a> {
+    handler: &'a Handler,
+    store: Store,
+    lanes: Vec<Arc<Keys>>,
+    gauges: Gauges,
+    /// What was reported last, so that only a change is.
+    overdue: bool,
+    held_by: Option<String>,
+}
+
+impl Upkeep<'_> {
+    async fn step(&mut self) -> Result<()> {
+        if self.gauges.are_recorded() || self.handler.options.alert_age.is_some() {
+            self.measure().await?;
+        }
+        self.trim().await
+    }
+
+    async fn measure(&mut self) -> Result<()> {
+        let mut all = GroupStatus::default();
+        for keys in &self.lanes {
+            let stream = self.store.describe(&keys.stream).await?;
+            let Some(row) = stream.groups.iter().chain(&stream.cursors).find(|row| row.name == keys.group) else {
+                return Ok(());
+            };
+            all.add(status::of_group(&self.store, &stream, row).await?);
+        }
+        self.gauges.set([all.lag, all.pending, all.waiting, all.dead], [all.oldest_unread, all.oldest_pending]);
+        let age = all.oldest_unread.max(all.oldest_pending).unwrap_or_default();
+        let overdue = self.handler.options.alert_age.is_some_and(|limit| age > limit);
+        if !std::mem::replace(&mut self.overdue, overdue) && overdue {
+            self.handler.reporter.emit(EventKind::Overdue { age });
+        }
+        Ok(())
+    }
+
+    async fn trim(&mut self) -> Result<()> {
+        let (options, mut all) = (&self.handler.options, Trimmed::default());
+        for keys in &self.lanes {
+            all.add(options.retention.apply(&self.store, &keys.stream, &keys.group).await?);
+            all.add(options.dead_letter_retention.apply(&self.store, &keys.dead, "").await?);
+        }
+        if all.removed > 0 || all.held_by != self.held_by {
+            self.held_by.clone_from(&all.held_by);
+            self.handler.reporter.emit(EventKind::Trimmed { removed: all.removed, held_by: all.held_by });
+        }
+        Ok(())
+    }
+}

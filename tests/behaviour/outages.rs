@@ -143,9 +143,10 @@ fn a_busy_script_is_outlived() {
 
 #[test]
 fn a_server_that_is_loading_is_outlived() {
-    let mut rig = Rig::start_with("--key-load-delay 2000 --loading-process-events-interval-bytes 1024");
+    let mut rig = Rig::start_with("--key-load-delay 2000 --rdbcompression no");
     let worker = rig.worker("a", same);
-    rig.run(&format!("MSET{}", (0..1000).map(|n| format!(" key{n} {:0>40}", fastrand::u128(..))).collect::<String>()));
+    // It answers only once for each 2 MB that it loads.
+rig.run(&format!("MSET{}", (0..1000).map(|n| format!(" key{n} {n:0>20000}")).collect::<String>()));
     rig.run("SAVE");
     let was_told = std::thread::scope(|scope| {
         let restarting = scope.spawn(|| rig.restart());

@@ -1,6 +1,7 @@
 //! What the tests, the demo and the chaos run share: real servers, real worker processes, and a record of every run.
 
 pub mod journal;
+pub mod mirror;
 pub mod proxy;
 pub mod raw;
 mod rig;
@@ -25,5 +26,6 @@ mod manual {
         payloads "../docs/payloads.md"
         retries "../docs/retries.md"
         testing "../docs/testing.md"
+        ways "../docs/ways-to-consume.md"
     }
 }

@@ -34,6 +34,8 @@ pub struct Setup {
     pub concurrency: usize,
     /// Entries that retention keeps.
     pub keep: Option<u64>,
+    /// Whether `workers` is a cursor.
+    pub cursor: bool,
 }
 
 impl Setup {
@@ -47,6 +49,7 @@ impl Setup {
             max_retries: 5,
             concurrency: 16,
             keep: None,
+            cursor: false,
         }
     }
 
@@ -56,7 +59,10 @@ impl Setup {
         let builder = Runtime::builder(to).state(Witness { worker: worker.clone(), journal: journal.clone() });
         let builder = if self.stable { builder.consumer_name(&self.name) } else { builder };
         builder.on_event(move |event| {
-            if !matches!(event.kind(), EventKind::Succeeded { .. } | EventKind::Trimmed { held_by: None, .. }) {
+            if !matches!(
+                event.kind(),
+                EventKind::Succeeded { .. } | EventKind::Synced | EventKind::Trimmed { held_by: None, .. }
+            ) {
                 journal.note(Note::Line(format!("{worker}: {:?}", event.kind())));
             }
         })
@@ -64,6 +70,7 @@ impl Setup {
 
     pub fn options(&self, options: Options) -> Options {
         let options = options.retention(self.keep.into_iter().fold(Retention::new(), Retention::max_length));
+        let options = if self.cursor { options.cursor("workers") } else { options };
         options
             .idle(self.idle)
             .retry(Fixed::new(self.delay))

@@ -4,6 +4,7 @@
 //! run, as `bench <program> <url> <count> [key=value ...]`, **which empties the database at that URL**.
 
 mod chart;
+mod channels;
 mod common;
 mod delay;
 mod load;
@@ -33,7 +34,10 @@ fn main() -> Result<()> {
             "ours" => ours::consume(&args).await,
             "publish" => ours::publish(&args).await,
             "idle" => ours::idle(&args).await,
-            "floor" => floor::floor(&args),
+            "broadcast" => channels::broadcast(&args),
+"channel" => channels::ours(&args).await,
+"subscriber" => channels::bare(&args).await,
+"floor" => floor::floor(&args),
             "naive" => redis_rs::naive(&args).await,
             "tuned" => redis_rs::tuned(&args).await,
             "pipeline" => redis_rs::pipeline(&args).await,

@@ -12,8 +12,17 @@ use tokio::sync::Notify;
 use crate::common::*;
 
 static METER: Mutex<Option<Meter>> = Mutex::new(None);
-static ALL_HANDLED: Notify = Notify::const_new();
+pub static ALL_HANDLED: Notify = Notify::const_new();
 static WAITED_MICROS: AtomicU64 = AtomicU64::new(0);
+
+pub fn start_meter(args: &Args) -> Result<()> {
+    *METER.lock().expect("the meter's lock") = Some(Meter::start(args, "flat")?);
+    Ok(())
+}
+
+pub fn take_meter() -> Result<Meter> {
+    METER.lock().expect("the meter's lock").take().context("no meter")
+}
 
 pub fn record(order: &Order) {
     if let Some(meter) = METER.lock().expect("the meter's lock").as_mut() {
@@ -52,7 +61,9 @@ fn mount(args: &Args) -> Builder {
     match args.str("handler", args.str("format", "flat")) {
         "json" => builder.register(json),
         "batch" => builder.register(batch),
-        "waits" => builder.register(waits),
+        "noack" => builder.register_with(flat, |options| options.noack()),
+"cursor" => builder.register_with(flat, |options| options.cursor("c")),
+"waits" => builder.register(waits),
         // The default would spend a minute in waiting for the entries to count as abandoned.
         "impatient" => builder.register_with(flat, |options| options.idle(Duration::from_secs(1))),
         // So that several sweeps fall into the run.
@@ -63,13 +74,13 @@ fn mount(args: &Args) -> Builder {
 
 pub async fn consume(args: &Args) -> Result<()> {
     let (runtime, waiting) = (mount(args).build()?, args.num("waiting", 0));
-    *METER.lock().expect("the meter's lock") = Some(Meter::start(args, "flat")?);
+    start_meter(args)?;
     if waiting > 0 || args.num("latency", 0) == 1 {
         runtime.run_until(ALL_HANDLED.notified()).await?;
     } else {
         runtime.run_until_drained().await?;
     }
-    let mut meter = METER.lock().expect("the meter's lock").take().context("no meter")?;
+    let mut meter = take_meter()?;
     let mut redis = args.connect()?;
     let groups: redis::streams::StreamInfoGroupsReply = cmd("XINFO").arg("GROUPS").arg(STREAM).query(&mut redis)?;
     ensure!(groups.groups[0].pending as u64 == waiting, "not everything is acknowledged");

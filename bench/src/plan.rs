@@ -89,7 +89,23 @@ pub const PLAN: &[Comparison] = &[
         ],
     },
     Comparison {
-        title: "Publishing, pipelined",
+        title: "Other ways to consume a stream",
+        rounds: 5,
+        figures: RATE,
+        contenders: &[
+            ("group", "ours 200000 rt=multi"),
+            ("noack", "ours 200000 rt=multi handler=noack"),
+            ("cursor", "ours 200000 rt=multi handler=cursor"),
+        ],
+    },
+    Comparison {
+        title: "A channel",
+        rounds: 5,
+        figures: &["msg_s", "client_us", "rss_mb"],
+        contenders: &[("redis crate subscriber", "subscriber 200000 rt=multi"), ("channel handler", "channel 200000 rt=multi")],
+    },
+Comparison {
+ title: "Publishing, pipelined",
         rounds: 7,
         figures: &["msg_s"],
         contenders: &[("redis crate pipeline", "pipeline 200000 rt=multi"), ("Publisher", "publish 200000 rt=multi")],

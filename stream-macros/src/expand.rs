@@ -9,8 +9,8 @@ use syn::Ident;
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 
-use crate::options::{Options, Setting};
-use crate::signature::Handler;
+use crate::options::{Attribute, Options, Setting};
+use crate::signature::{Handler, is_named};
 
 /// The runtime under whatever name the user's manifest gives it.
 struct Root(String);
@@ -78,12 +78,18 @@ fn bind(found: &Root, options: &Options, handler: &Handler) -> TokenStream {
 
 fn decoder(found: &Root, options: &Options, handler: &Handler) -> TokenStream {
     let (payload, root) = (&handler.payload, found.at(handler.payload.span()));
-    let codec =
-        options.get("codec").map_or_else(|| quote_spanned!(payload.span()=> #root::Fields), |it| it.value.clone());
+    let notices = (options.attribute == Attribute::Channel).then(|| quote!(.notices()));
+    let codec = match options.get("codec") {
+        Some(codec) => codec.value.clone(),
+        None if notices.is_some() && !is_named(payload, "Entry") => {
+            quote_spanned!(payload.span()=> #root::Json::field("payload"))
+        }
+        None => quote_spanned!(payload.span()=> #root::Fields),
+    };
     let fields = ["idempotency_key"].into_iter().filter_map(|name| options.get(name));
     let fields = fields.map(|Setting { name, value, span, .. }| {
         let (root, payload) = (found.at(*span), local("payload", *span));
         quote_spanned!(*span=> .#name(|#payload| #root::__private::key(&#payload.#value)))
     });
-    quote_spanned!(payload.span()=> #root::__private::Decoder::<#payload>::new(#codec)#(#fields)*)
+    quote_spanned!(payload.span()=> #root::__private::Decoder::<#payload>::new(#codec)#(#fields)* #notices)
 }

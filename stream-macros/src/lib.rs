@@ -29,10 +29,31 @@ use crate::options::{Attribute, Options};
 /// | `codec` | `Fields` | `Json::field("payload")`, or your own `Codec` |
 /// | `dead_letter` | `{stream}:group:dead` | Another name for the dead-letter stream |
 /// | `idempotency_key` | the event id, or else the entry's id | A field of the payload |
+/// | `noack` | off | A bare flag. At most once: nothing is pending, retried or dead-lettered |
+/// | `cursor` | off | In place of `group`: every entry in order, from a position saved under this name |
+/// | `stop_on_gap` | off | A bare flag. A cursor halts where history was trimmed, until it is reset |
 /// | `batch` | off | Up to this many entries a run. The payload is a `Vec<T>` |
 #[proc_macro_attribute]
 pub fn stream_handler(options: TokenStream, item: TokenStream) -> TokenStream {
     handler(Attribute::Stream, options.into(), item.into()).into()
+}
+
+/// Makes an async function the handler of a Pub/Sub channel.
+///
+/// Its first argument is a `Notice<T>`: a message, or a resync whenever one may have been missed. The rest is as for
+/// [`macro@stream_handler`].
+///
+/// | Option | Default | Meaning |
+/// |---|---|---|
+/// | `channel` or `pattern` | required | A string literal or a `&'static str` constant |
+/// | `sharded` | off | A bare flag, for a sharded channel. It needs Redis 7 |
+/// | `buffer` | 65,536 | The most messages that wait. More are dropped, and a resync follows |
+/// | `timeout` | `"30m"` | A run is cancelled and fails after this. `"none"` turns it off |
+/// | `alert_after` | 3 | From this failure of a resync in a row on, each is a warning and an alert event |
+/// | `codec` | JSON | Your own `Codec`, which finds the message in the field `payload` |
+#[proc_macro_attribute]
+pub fn channel_handler(options: TokenStream, item: TokenStream) -> TokenStream {
+    handler(Attribute::Channel, options.into(), item.into()).into()
 }
 
 /// The function is kept whatever happens, so that one mistake gives one error.

@@ -8,11 +8,14 @@ use syn::{Error, Expr, ExprLit, Ident, Lit, LitStr, Result, Token};
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Attribute {
     Stream,
+    Channel,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
     Name,
+    /// It takes no value.
+    Flag,
     /// With the least value.
     Number(u64),
     /// With the least value in milliseconds.
@@ -42,6 +45,30 @@ const STREAM_OPTIONS: &[(&str, Kind, &str)] = &[
     ("dead_letter", Kind::Name, "\"orders:dead\""),
     ("idempotency_key", Kind::Field, "\"order_id\""),
     ("batch", Kind::Number(1), "100"),
+    ("noack", Kind::Flag, ""),
+    ("cursor", Kind::Name, "\"projection\""),
+    ("stop_on_gap", Kind::Flag, ""),
+];
+
+const CHANNEL_OPTIONS: &[(&str, Kind, &str)] = &[
+    ("channel", Kind::Name, "\"prices\""),
+    ("pattern", Kind::Name, "\"prices.*\""),
+    ("sharded", Kind::Flag, ""),
+    ("buffer", Kind::Number(1), "1000"),
+    ("alert_after", Kind::Number(1), "3"),
+    ("timeout", Kind::Timeout, "\"30m\""),
+    ("codec", Kind::Expression, "Json::field(\"payload\")"),
+];
+
+/// An option, those that cannot go with it, and why.
+const CONFLICTS: &[(&str, &[&str], &str)] = &[
+    ("cursor", &["group", "noack"], "a cursor reads without a group"),
+    ("cursor", &["concurrency", "batch"], "a cursor runs one entry at a time"),
+    ("noack", &["max_retries", "retry", "alert_after"], "nothing is retried"),
+    ("noack", &["dead_letter", "dead_letter_retention"], "nothing is dead-lettered"),
+    ("noack", &["idle"], "nothing is pending, so nothing is taken over"),
+    ("channel", &["pattern"], "a handler has one subscription"),
+    ("pattern", &["sharded"], "Redis has no patterns for sharded channels"),
 ];
 
 pub(crate) struct Setting {
@@ -91,6 +118,7 @@ impl Options {
     fn known(&self) -> &'static [(&'static str, Kind, &'static str)] {
         match self.attribute {
             Attribute::Stream => STREAM_OPTIONS,
+            Attribute::Channel => CHANNEL_OPTIONS,
         }
     }
 
@@ -104,6 +132,14 @@ impl Options {
         if self.get(&name.to_string()).is_some() {
             return Err(Error::new(name.span(), format!("`{name}` is given twice; remove one")));
         }
+        if kind == Kind::Flag {
+            return match input.peek(Token![=]) {
+                true => {
+                    Err(Error::new(name.span(), format!("`{name}` takes no value; write it alone, or leave it out")))
+                }
+                false => Ok(Setting { span: name.span(), name, value: TokenStream::new(), kind }),
+            };
+        }
         if input.parse::<Token![=]>().is_err() || input.is_empty() || input.peek(Token![,]) {
             return Err(Error::new(name.span(), format!("`{name}` needs a value, as in `{name} = {example}`")));
         }
@@ -114,6 +150,15 @@ impl Options {
     }
 
     fn unknown(&self, name: &Ident) -> Error {
+        if STREAM_OPTIONS.iter().chain(CHANNEL_OPTIONS).any(|(known, ..)| name == known) {
+            let why = match self.attribute {
+                Attribute::Stream => "it is an option of `#[channel_handler]`",
+                Attribute::Channel => {
+                    "Redis keeps no messages, so they run one at a time, and a failure leads to a `Resync`"
+                }
+            };
+            return Error::new(name.span(), format!("`{name}` does not apply here: {why}; remove it"));
+        }
         let (written, names) = (name.to_string(), self.known().iter().map(|(known, ..)| *known));
         let likeness = |known: &str| if known.contains(&written) { 0.9 } else { strsim::jaro(&written, known) };
         let closest = names.clone().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).filter(|it| likeness(it) > 0.75);
@@ -125,12 +170,25 @@ impl Options {
     }
 
     fn check(&self) -> Result<()> {
-        for (name, _, example) in &self.known()[..2] {
-            if self.get(name).is_none() {
-                return Err(Error::new(Span::call_site(), format!("`{name}` is missing; add `{name} = {example}`")));
+        for (option, others, why) in CONFLICTS.iter().filter(|(option, ..)| self.get(option).is_some()) {
+            if let Some(Setting { name, .. }) = others.iter().find_map(|other| self.get(other)) {
+                return Err(Error::new(name.span(), format!("`{name}` cannot go with `{option}`: {why}; remove one")));
             }
         }
-        Ok(())
+        if let Some(setting) = self.get("stop_on_gap").filter(|_| self.get("cursor").is_none()) {
+            return Err(Error::new(setting.span, "only a `cursor` has gaps; remove `stop_on_gap`"));
+        }
+        let required: &[&[&str]] = match self.attribute {
+            Attribute::Stream => &[&["stream"], &["group", "cursor"]],
+            Attribute::Channel => &[&["channel", "pattern"]],
+        };
+        let missing = required.iter().find(|any| any.iter().all(|name| self.get(name).is_none()));
+        match missing.and_then(|any| self.known().iter().find(|(name, ..)| *name == any[0])) {
+            Some((name, _, example)) => {
+                Err(Error::new(Span::call_site(), format!("`{name}` is missing; add `{name} = {example}`")))
+            }
+            None => Ok(()),
+        }
     }
 }
 

@@ -3,11 +3,11 @@
 use proc_macro2::TokenStream;
 use syn::{Error, FnArg, GenericArgument, Ident, ItemFn, PathArguments, PathSegment, Result, ReturnType, Type};
 
-use crate::options::Options;
+use crate::options::{Attribute, Options};
 
 pub(crate) struct Handler {
     pub(crate) name: Ident,
-    /// What the codec decodes: the first argument, or the item of a batch.
+    /// What the codec decodes: the first argument, or the item of a batch or notice.
     pub(crate) payload: Type,
     pub(crate) arguments: Vec<Type>,
     pub(crate) output: Type,
@@ -69,6 +69,13 @@ fn owned(argument: &Type) -> Result<Type> {
 }
 
 fn item_type(payload: &Type, arguments: &[Type], options: &Options) -> Result<Type> {
+    match (options.attribute, inner(payload).filter(|_| is_named(payload, "Notice"))) {
+        (Attribute::Channel, Some(message)) => return Ok(message.clone()),
+        (Attribute::Channel, None) => {
+            return refuse(payload, "a channel handler must also handle a resync; write `Notice<..>` around this type");
+        }
+        (Attribute::Stream, _) => {}
+    }
     if options.get("batch").is_none() {
         return Ok(payload.clone());
     }
@@ -85,7 +92,7 @@ fn last_segment(written: &Type) -> Option<&PathSegment> {
     if let Type::Path(path) = written { path.path.segments.last() } else { None }
 }
 
-fn is_named(written: &Type, name: &str) -> bool {
+pub(crate) fn is_named(written: &Type, name: &str) -> bool {
     last_segment(written).is_some_and(|segment| segment.ident == name)
 }
 

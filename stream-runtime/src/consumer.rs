@@ -11,6 +11,8 @@ use crate::store::Store;
 
 /// How long a stop may go on after the grace period, to hand back the runs that it cancelled.
 const HAND_BACK: Duration = Duration::from_secs(1);
+/// How long a stop waits for Redis when no entry that we hold depends on it.
+pub(crate) const COURTESY: Duration = Duration::from_secs(1);
 
 pub(crate) trait Consumer: Send + Sync {
     /// Returns once it has stopped. Dropping the future ends every task that it started.
@@ -29,6 +31,7 @@ pub(crate) trait Consumer: Send + Sync {
 pub(crate) struct Context {
     pub(crate) store: Store,
     pub(crate) name: String,
+    pub(crate) channel_prefix: String,
     pub(crate) stop: Stop,
     /// One permit: a process runs one suspect at a time, so that a crash has one culprit.
     pub(crate) suspects: Arc<Semaphore>,
@@ -42,6 +45,25 @@ impl Stop {
     pub(crate) async fn begun(&self) -> Instant {
         let deadline = self.0.clone().wait_for(Option::is_some).await.ok().and_then(|deadline| *deadline);
         deadline.unwrap_or_else(Instant::now)
+    }
+
+    #[inline]
+    pub(crate) fn has_begun(&self) -> bool {
+        self.0.borrow().is_some()
+    }
+
+    #[inline]
+    pub(crate) fn is_grace_over(&self) -> bool {
+        self.0.borrow().is_some_and(|deadline| deadline <= Instant::now())
+    }
+
+    /// Runs `work`, and gives it a moment more once a stop has begun.
+    pub(crate) async fn with_courtesy<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            done = work => Some(done),
+            () = async { self.begun().await; tokio::time::sleep(COURTESY).await } => None,
+        }
     }
 
     pub(crate) async fn grace_over(&self) {

@@ -81,7 +81,12 @@ impl Delivery {
         &self.origin.stream
     }
 
-    /// The handler's consumer group.
+    /// The channel that a message came on, without the prefix. For a resync it is the handler's channel or pattern.
+    pub fn channel(&self) -> &str {
+        &self.origin.stream
+    }
+
+    /// The handler's consumer group, or its cursor.
     pub fn group(&self) -> &str {
         &self.origin.group
     }

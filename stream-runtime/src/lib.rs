@@ -26,8 +26,11 @@
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 pub mod admin;
+mod channel;
 mod codec;
 mod consumer;
+mod contact;
+mod cursor;
 mod delivery;
 mod entry;
 mod error;
@@ -52,15 +55,15 @@ mod upkeep;
 #[path = "private.rs"]
 pub mod __private;
 
-pub use stream_macros::stream_handler;
+pub use stream_macros::{channel_handler, stream_handler};
 
 #[doc(no_inline)]
 pub use crate::admin::{Admin, Retention};
 pub use crate::codec::{Codec, CodecError, Encode, Fields, Json, Message};
 pub use crate::delivery::Delivery;
-pub use crate::entry::{DeadLetter, DeadReason, Entry, EntryId, ParseIdError};
+pub use crate::entry::{DeadLetter, DeadReason, Entry, EntryId, Gap, ParseIdError};
 pub use crate::error::Error;
-pub use crate::handler::{Options, State};
+pub use crate::handler::{Notice, Options, State};
 pub use crate::publisher::Publisher;
 pub use crate::report::{Event, EventKind, HandlerState, HandlerStatus};
 pub use crate::retry::{

@@ -1,9 +1,10 @@
 use std::fmt;
+use std::sync::Arc;
 
 use serde::Serialize;
 
 use crate::Error;
-use crate::codec::{Encode, Fields, Message};
+use crate::codec::{Encode, Fields, Json, Message};
 use crate::entry::EntryId;
 use crate::store::{ConnectOptions, Store};
 
@@ -28,6 +29,7 @@ const PIPELINE: usize = 2048;
 pub struct Publisher {
     store: Store,
     max_entry_bytes: usize,
+    channel_prefix: Arc<str>,
 }
 
 impl Publisher {
@@ -39,13 +41,19 @@ impl Publisher {
     }
 
     pub(crate) fn over(store: Store) -> Self {
-        Self { store, max_entry_bytes: 64 << 20 }
+        Self { store, max_entry_bytes: 64 << 20, channel_prefix: "".into() }
     }
 
     /// Refuses an entry whose names and values are larger than this. The default is 64 MiB.
     #[must_use]
     pub fn max_entry_bytes(self, max_entry_bytes: usize) -> Self {
         Self { max_entry_bytes, ..self }
+    }
+
+    /// Puts this before every channel, as [`Builder::channel_prefix`](crate::Builder::channel_prefix) does.
+    #[must_use]
+    pub fn channel_prefix(self, prefix: impl AsRef<str>) -> Self {
+        Self { channel_prefix: prefix.as_ref().into(), ..self }
     }
 
     /// Adds a struct or a map as an entry of flat [`Fields`].
@@ -85,6 +93,23 @@ impl Publisher {
             }
         }
         Ok(ids)
+    }
+
+    /// Sends a value as JSON to whoever listens on a channel now.
+    pub async fn notify<T: Serialize + ?Sized>(&self, channel: &str, value: &T) -> Result<(), Error> {
+        self.broadcast(channel, value, false).await
+    }
+
+    /// The same for a sharded channel, which needs Redis 7.
+    pub async fn notify_sharded<T: Serialize + ?Sized>(&self, channel: &str, value: &T) -> Result<(), Error> {
+        self.broadcast(channel, value, true).await
+    }
+
+    async fn broadcast<T: Serialize + ?Sized>(&self, channel: &str, value: &T, sharded: bool) -> Result<(), Error> {
+        let message = Json::field("").encode(value)?;
+        self.check_size(&message)?;
+        let json = message.stored_fields().next().map_or(&[][..], |(_, json)| json);
+        Ok(self.store.notify(&format!("{}{channel}", self.channel_prefix), json, sharded).await?)
     }
 
     fn check_size(&self, message: &Message) -> Result<(), Error> {

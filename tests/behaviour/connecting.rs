@@ -80,9 +80,8 @@ fn every_connection_has_a_name() {
 
 #[test]
 fn the_documented_acl_is_enough_and_all_of_it_is_used() {
-    let page = include_str!("../../docs/connecting.md");
-    let rule = &page[page.find("ACL SETUSER").unwrap()..];
-    let (rig, rule) = (Rig::start(), &rule[..rule.find("```").unwrap()]);
+    let (rig, rule) = (Rig::start(), documented_acl(None));
+    let rule = rule.as_str();
     rig.run(rule);
     rig.add("n 0");
     rig.abandon("gone", 1);
@@ -180,4 +179,12 @@ fn tls_works_behind_sentinel_and_on_a_cluster() {
     round_trip(certificates.mutual(&set.url()));
     let cluster = Cluster::start(3, &format!("--tls-cluster yes {}", certificates.arguments()));
     round_trip(certificates.mutual(&cluster.url()));
+}
+
+/// The manual's rule, with what its table adds in the row that holds this text.
+pub fn documented_acl(row: Option<&str>) -> String {
+    let page = include_str!("../../docs/connecting.md");
+    let rule = page[page.find("ACL SETUSER").unwrap()..].split("```").next().unwrap();
+    let rows = page.lines().filter(|line| line.starts_with("| `+") && row.is_some_and(|row| line.contains(row)));
+    rows.fold(rule.to_owned(), |rule, line| rule + " " + line.split('`').nth(1).unwrap())
 }

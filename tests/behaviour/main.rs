@@ -1,11 +1,14 @@
 //! The promises, each against a real server of its own.
 
 mod batches;
+mod channels;
 mod connecting;
 mod crashes;
+mod cursors;
 mod delivery;
 mod handlers;
 mod limits;
+mod noack;
 mod observing;
 mod operating;
 mod outages;

@@ -146,7 +146,7 @@ fn a_server_that_is_loading_is_outlived() {
     let mut rig = Rig::start_with("--key-load-delay 2000 --rdbcompression no");
     let worker = rig.worker("a", same);
     // It answers only once for each 2 MB that it loads.
-rig.run(&format!("MSET{}", (0..1000).map(|n| format!(" key{n} {n:0>20000}")).collect::<String>()));
+    rig.run(&format!("MSET{}", (0..1000).map(|n| format!(" key{n} {n:0>20000}")).collect::<String>()));
     rig.run("SAVE");
     let was_told = std::thread::scope(|scope| {
         let restarting = scope.spawn(|| rig.restart());

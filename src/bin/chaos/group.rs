@@ -4,11 +4,11 @@ use std::time::Instant;
 
 use stream_runtime_suite::raw::Raw;
 use stream_runtime_suite::wait::{SECOND, ms, until};
-use stream_runtime_suite::worker::{Process, Setup};
+use stream_runtime_suite::worker::Setup;
 
-use crate::Plan;
 use crate::ledger::{Fate, Ledger};
 use crate::storm::{BEAT, IDLE, Storm};
+use crate::{Plan, Role};
 
 pub const MAX_RETRIES: u32 = 4;
 
@@ -54,7 +54,7 @@ pub fn run(plan: Plan) -> Vec<String> {
     let mut storm = Storm::gather(rig, plan.seed, move |url, name| {
         let setup =
             Setup { idle: IDLE, max_retries: MAX_RETRIES, delay: ms(50), keep: Some(100), ..Setup::new(url, name) };
-        Process::spawn(std::env::current_exe().unwrap(), &setup, &journal)
+        Role::Worker(setup).spawn(&journal)
     });
     std::thread::scope(|scope| {
         scope.spawn(|| produce(&redis, plan, fields));
@@ -63,14 +63,7 @@ pub fn run(plan: Plan) -> Vec<String> {
 
     let last = format!("\"1-{}\"", plan.entries - 1);
     let is_read = || format!("{:?}", redis.try_ask::<redis::Value>("XINFO GROUPS orders")).contains(&last);
-    let mut progress = (0, Instant::now());
-    while !(is_read() && redis.is_settled()) && progress.1.elapsed() < 30 * SECOND {
-        std::thread::sleep(ms(200));
-        if storm.rig.journal.run_count() > progress.0 {
-            progress = (storm.rig.journal.run_count(), Instant::now());
-        }
-    }
-    storm.disperse();
+    storm.disperse_when(|| is_read() && redis.is_settled());
     let mut broken = Ledger::new(&storm.faults).check(plan.entries, storm.rig.journal.runs(), &redis.dead());
     broken.extend((!redis.is_settled()).then(|| "an entry is still pending, or a record is left behind".to_owned()));
     broken

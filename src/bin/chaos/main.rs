@@ -1,15 +1,19 @@
 //! Runs worker processes under seeded faults, and checks from outside that every promise held.
 //!
-//! `chaos [seed] [entries] [faults]`
+//! `chaos [seed] [entries] [faults] [story]`
 
+mod channel;
+mod cursor;
 mod group;
 mod ledger;
 mod storm;
 
 use std::process::ExitCode;
 
+use serde::{Deserialize, Serialize};
 use stream_runtime_suite::journal::Journal;
-use stream_runtime_suite::worker::{self, Setup};
+use stream_runtime_suite::mirror;
+use stream_runtime_suite::worker::{self, Process, Setup};
 
 #[derive(Clone, Copy)]
 pub struct Plan {
@@ -18,17 +22,51 @@ pub struct Plan {
     faults: u32,
 }
 
+/// What a child process is to be.
+#[derive(Serialize, Deserialize)]
+enum Role {
+    Worker(Setup),
+    Mirror(Setup),
+}
+
+impl Role {
+    fn spawn(&self, journal: &Journal) -> Process {
+        Process::spawn(std::env::current_exe().unwrap(), self, journal)
+    }
+
+    fn play(self) -> anyhow::Result<()> {
+        let journal = Journal::of_child();
+        Ok(match self {
+            Self::Worker(setup) => worker::serve(setup.builder(&journal)),
+            Self::Mirror(setup) => worker::serve(mirror::builder(&setup, &journal)),
+        }?)
+    }
+}
+
+/// Gives the promises that were broken.
+type Story = fn(Plan) -> Vec<String>;
+
+const STORIES: &[(&str, Story)] = &[("group", group::run), ("cursor", cursor::run), ("channel", channel::run)];
+
 fn main() -> anyhow::Result<ExitCode> {
-    if let Some(setup) = worker::orders_from_parent::<Setup>() {
-        worker::serve(setup.builder(&Journal::of_child()))?;
-        return Ok(ExitCode::SUCCESS);
+    if let Some(role) = worker::orders_from_parent::<Role>() {
+        return role.play().map(|()| ExitCode::SUCCESS);
     }
     let number = |at, default| std::env::args().nth(at).map_or(Ok(default), |text| text.replace('_', "").parse());
     let plan =
         Plan { seed: number(1, fastrand::u64(..1000))?, entries: number(2, 50_000)?, faults: number(3, 60)? as u32 };
-    println!("seed {}", plan.seed);
-    let broken = group::run(plan);
-    broken.iter().take(20).for_each(|promise| println!("BROKEN: {promise}"));
-    println!("{} promises broken", broken.len());
-    Ok(if broken.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let chosen: Vec<_> =
+        STORIES.iter().filter(|(name, _)| std::env::args().nth(4).is_none_or(|it| it == *name)).collect();
+    anyhow::ensure!(!chosen.is_empty(), "the stories are {:?}", Vec::from_iter(STORIES.iter().map(|(name, _)| name)));
+    let mut exit = ExitCode::SUCCESS;
+    for (name, story) in chosen {
+        println!("== {name}, seed {}", plan.seed);
+        let broken = story(plan);
+        broken.iter().take(20).for_each(|promise| println!("BROKEN: {promise}"));
+        println!("{} promises broken", broken.len());
+        if !broken.is_empty() {
+            exit = ExitCode::FAILURE;
+        }
+    }
+    Ok(exit)
 }

@@ -141,8 +141,19 @@ impl Storm {
         self.workers.iter().filter(|worker| worker.under.is_some()).count()
     }
 
-    /// Kills the workers, after which the journal is complete.
-    pub fn disperse(&mut self) {
+    pub fn names(&self) -> Vec<String> {
+        self.workers.iter().map(|worker| worker.name.clone()).collect()
+    }
+
+    /// Kills the workers once they are done, or have run nothing for 30 s. Then the journal is complete.
+    pub fn disperse_when(&mut self, mut is_done: impl FnMut() -> bool) {
+        let mut progress = (0, now());
+        while !is_done() && now() - progress.1 < 30 * SECOND {
+            std::thread::sleep(ms(200));
+            if self.rig.journal.run_count() > progress.0 {
+                progress = (self.rig.journal.run_count(), now());
+            }
+        }
         self.workers.clear();
     }
 }

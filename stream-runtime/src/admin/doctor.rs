@@ -76,7 +76,15 @@ const TRIM_SAFELY: &str = "trim with `streamctl trim` or the `retention` option,
 
 pub(super) fn of_group(stream: &StreamFacts, row: &GroupRow, deleted: u64, status: &GroupStatus) -> Vec<Finding> {
     let start = "start a worker; if the group is obsolete, remove it, since it also holds retention back";
+    let gap = status.cursor.as_ref().and_then(|cursor| Some((cursor.halted, cursor.gaps.first()?)));
     let diagnoses = [
+        gap.map(|(halted, gap)| {
+            let fix = match halted {
+                true => "it has halted: apply them from an archive, and run `streamctl cursor reset` and `clear-gaps`",
+                false => "apply them from an archive, and run `streamctl cursor clear-gaps`",
+            };
+            (if gap.certain { Danger } else { Warning }, "gap", gap.to_string(), fix)
+        }),
         unread_loss(stream, row).map(|(severity, problem)| (severity, "trimmed_unread", problem, TRIM_SAFELY)),
         (deleted > 0).then(|| {
             let problem = format!("entries were trimmed or deleted while they were pending: at least {deleted}");
@@ -92,12 +100,13 @@ pub(super) fn of_group(stream: &StreamFacts, row: &GroupRow, deleted: u64, statu
             .paused
             .then(|| (Notice, "paused", "it is paused".to_owned(), "run `streamctl resume` when it may go on")),
     ];
-    about(&format!("group {} of {}", row.name, stream.name), diagnoses)
+    about(&format!("{} {} of {}", if row.is_cursor { "cursor" } else { "group" }, row.name, stream.name), diagnoses)
 }
 
 /// Redis forgets such a loss at the group's next read.
 fn unread_loss(stream: &StreamFacts, row: &GroupRow) -> Option<(Severity, String)> {
-    if Some(row.position) >= stream.first.or(stream.last) {
+    // A cursor finds its own gaps.
+    if row.is_cursor || Some(row.position) >= stream.first.or(stream.last) {
         return None;
     }
     let removed = stream.added.map(|added| added.saturating_sub(stream.length));

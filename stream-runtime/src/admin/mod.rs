@@ -2,6 +2,7 @@
 //!
 //! The reports are `Serialize`, as `streamctl --json` prints them: durations are milliseconds, in fields that end in `_ms`.
 
+mod cursor;
 mod dead;
 mod doctor;
 mod group;
@@ -15,6 +16,7 @@ use std::time::Duration;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 
+pub use self::cursor::CursorStatus;
 pub use self::dead::{ErrorCount, Filter, Letter, Progress};
 pub use self::doctor::{Finding, Severity};
 pub use self::group::GroupAdmin;

@@ -11,6 +11,7 @@ use super::status::process_of;
 use super::{GroupAdmin, Pages, millis};
 use crate::Error;
 use crate::entry::EntryId;
+use crate::store::cursor::CursorStore;
 use crate::store::group::{GroupStore, Member, Pending, WAITING};
 
 const PAGE: usize = 256;
@@ -69,12 +70,24 @@ pub enum Retried {
     NotPending,
 }
 
+async fn retried_by_cursor(lane: &GroupStore) -> Result<Vec<Pending>, Error> {
+    if !lane.store.describe(&lane.keys.stream).await?.cursors.iter().any(|cursor| cursor.name == lane.keys.group) {
+        return Ok(Vec::new());
+    }
+    let waiting = CursorStore { group: lane.clone(), idle: Duration::ZERO }.inspect().await?.waiting;
+    let row = |member| Pending { member, owner: WAITING.to_owned(), idle: Duration::ZERO, deliveries: 0 };
+    Ok(waiting.into_iter().map(row).collect())
+}
+
 impl GroupAdmin {
     fn rows(&self) -> BoxStream<'static, Result<(GroupStore, Vec<Pending>), Error>> {
         let list = |(lane, replay): (GroupStore, bool)| {
             stream::try_unfold((lane, Some(Member { replay, id: EntryId::ZERO })), async |(lane, after)| {
                 let Some(after) = after else { return Ok(None) };
-                let rows = lane.pending(after, None, Duration::ZERO, PAGE).await?;
+                let mut rows = lane.pending(after, None, Duration::ZERO, PAGE).await?;
+                if rows.is_empty() && after == (Member { replay: false, id: EntryId::ZERO }) {
+                    rows = retried_by_cursor(&lane).await?;
+                }
                 let next = rows.get(PAGE - 1).map(|last| last.member);
                 Ok(Some(((lane.clone(), rows), (lane, next))))
             })
@@ -86,13 +99,13 @@ impl GroupAdmin {
     /// Every pending and waiting entry, oldest first. Looking changes nothing.
     pub fn pending(&self) -> Pages<PendingEntry> {
         let describe = async |(lane, rows): (GroupStore, Vec<Pending>)| {
-            let records = lane.records(&rows).await?;
+            let records = lane.records(Vec::from_iter(rows.iter().map(|row| row.member))).await?;
             let entry = |(row, (record, due_in)): (Pending, (crate::retry::verdict::Record, _))| PendingEntry {
                 stream: lane.stream(row.member.replay).to_owned(),
                 id: row.member.id,
                 owner: process_of(&row.owner).to_owned(),
                 idle: row.idle,
-                deliveries: row.deliveries,
+                deliveries: row.deliveries.max(record.failures.into()),
                 failures: record.failures,
                 last_error: Some(record.error).filter(|error| !error.is_empty()),
                 due_in,

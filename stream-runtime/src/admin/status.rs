@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::cursor::{self, CursorStatus};
 use super::doctor::{self, Finding};
 use super::millis;
+use crate::store::cursor::CursorStore;
 use crate::store::group::{GroupStore, WAITING};
 use crate::store::keys::Keys;
 use crate::store::operate::{GroupFacts, GroupRow, Lag, StreamFacts};
@@ -33,11 +35,11 @@ pub struct StreamStatus {
     pub stream: String,
     /// The entries that it holds.
     pub length: u64,
-    /// Its consumer groups.
+    /// Its consumer groups, and then its cursors.
     pub groups: Vec<GroupStatus>,
 }
 
-/// One consumer group. No entry counts twice among `lag`, `pending`, `waiting` and `dead`.
+/// One consumer group or cursor. No entry counts twice among `lag`, `pending`, `waiting` and `dead`.
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct GroupStatus {
@@ -67,6 +69,8 @@ pub struct GroupStatus {
     pub dead_letter_stream: String,
     /// Its consumers, by name.
     pub consumers: Vec<ConsumerStatus>,
+    /// `None` for a group.
+    pub cursor: Option<CursorStatus>,
     /// What needs attention.
     pub findings: Vec<Finding>,
 }
@@ -114,7 +118,7 @@ impl Overview {
 
 pub(super) async fn of_stream(store: &Store, stream: &StreamFacts) -> Result<StreamStatus> {
     let mut groups = Vec::new();
-    for row in &stream.groups {
+    for row in stream.groups.iter().chain(&stream.cursors) {
         groups.push(of_group(store, stream, row).await?);
     }
     Ok(StreamStatus { stream: stream.name.clone(), length: stream.length, groups })
@@ -137,8 +141,17 @@ pub(crate) async fn of_group(store: &Store, stream: &StreamFacts, row: &GroupRow
         paused: facts.paused,
         dead_letter_stream: facts.dead.clone(),
         consumers: consumers(&facts),
+        cursor: None,
         findings: Vec::new(),
     };
+    if row.is_cursor {
+        cursor::complete(
+            &mut status,
+            &CursorStore { group, idle: facts.idle.unwrap_or(FOREIGN_SILENCE) },
+            row.position,
+        )
+        .await?;
+    }
     status.findings = doctor::of_group(stream, row, facts.deleted, &status);
     Ok(status)
 }

@@ -71,8 +71,8 @@ impl CodecError {
     /// What may be logged.
     pub(crate) fn without_values(&self) -> String {
         match &self.field {
-            Some(field) => format!("field `{}` cannot be decoded; the dead letter says why", field.escape_debug()),
-            None => "the entry cannot be decoded; the dead letter says why".to_owned(),
+            Some(field) => format!("field `{}` cannot be decoded", field.escape_debug()),
+            None => "the entry cannot be decoded".to_owned(),
         }
     }
 

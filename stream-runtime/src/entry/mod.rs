@@ -1,6 +1,7 @@
 //! A stream entry, its id, and the fields that the runtime adds to one.
 
 pub(crate) mod dead;
+mod gap;
 mod id;
 pub(crate) mod packed;
 
@@ -9,6 +10,7 @@ use std::fmt;
 use bytes::Bytes;
 
 pub use self::dead::{DeadLetter, DeadReason};
+pub use self::gap::Gap;
 pub use self::id::{EntryId, ParseIdError};
 use self::packed::Pairs;
 

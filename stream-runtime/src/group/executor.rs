@@ -23,7 +23,9 @@ pub(super) async fn work(group: Arc<Group>) {
                 let started = now;
                 // A run that waits leaves the thread free for the next entry.
                 let on_wait = || _ = more.then(|| table.work.notify_one());
-                if jobs.len() > 1 {
+                if group.noack && group.context.stop.is_grace_over() {
+                    ran.actions.extend(jobs.drain(..).map(|job| (job, Action::HAND_BACK)));
+                } else if jobs.len() > 1 {
                     run_batch(&group, &mut jobs, &mut ran.actions, on_wait).await;
                 } else if let Some(mut job) = jobs.pop() {
                     let action = run(&group, &mut job, on_wait).await;
@@ -100,6 +102,10 @@ async fn mark(group: &Group, job: &mut Job) -> Result<(), Action> {
 }
 
 fn judge(group: &Group, job: &mut Job, fault: &Fault) -> Action {
+    if group.noack {
+        group.handler.report(job.attempt(&group.lanes[job.place.lane].origin), fault);
+        return Action::LetGo;
+    }
     // Its settlement may be stuck for long.
     job.entry = job.entry.detached();
     let mut record = job.record.clone().unwrap_or_default();
@@ -119,6 +125,7 @@ async fn run_batch(group: &Group, jobs: &mut Vec<Job>, actions: &mut Vec<(Job, A
         let action = match (refused.pop_if(|(at, _)| *at == position), &outcome) {
             (Some((_, error)), _) => judge(group, &mut job, &Fault::Undecodable(error)),
             (None, Outcome::Succeeded) => Action::Acknowledge,
+            (None, Outcome::Faulted(fault)) if group.noack => judge(group, &mut job, fault),
             (None, Outcome::Faulted(_)) => Action::RunAlone,
             (None, Outcome::Cancelled) => Action::HandBack { delay: Duration::ZERO, started: true },
         };

@@ -3,6 +3,7 @@
 mod executor;
 mod heartbeat;
 mod job;
+mod noack;
 mod reader;
 mod recovery;
 mod settler;
@@ -14,15 +15,15 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 use futures_util::future::BoxFuture;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, RwLock};
 use tokio::task::JoinSet;
 
-use self::heartbeat::Contact;
 use self::table::Table;
 use crate::consumer::{Consumer, Context};
+use crate::contact::Contact;
 use crate::delivery::Origin;
 use crate::entry::EntryId;
-use crate::handler::Handler;
+use crate::handler::{Handler, Way};
 use crate::report::Outage;
 use crate::store::group::GroupStore;
 use crate::store::keys::Keys;
@@ -33,6 +34,7 @@ pub(crate) struct Group {
     handler: Arc<Handler>,
     context: Context,
     table: Table,
+    noack: bool,
     lanes: Vec<Lane>,
 }
 
@@ -44,6 +46,8 @@ struct Lane {
     /// The id up to which the group was last seen to have settled everything.
     floor: Mutex<Option<EntryId>>,
     contact: Mutex<Contact>,
+    /// Each read in flight shares this.
+    reads: RwLock<()>,
     /// An entry may have a due time that the recovery has not seen.
     scheduled: Notify,
     /// For each of our two consumers: whether it has taken back what an earlier process of its name had left.
@@ -65,11 +69,18 @@ impl Group {
             store: GroupStore::new(store.clone(), keys, &context.name),
             floor: Mutex::default(),
             contact: Mutex::default(),
+            reads: RwLock::new(()),
             scheduled: Notify::new(),
             inherited: Default::default(),
         };
         let lanes: Vec<_> = keys.into_iter().enumerate().map(lane).collect();
-        Self { table: Table::new(&handler.options, lanes.len()), handler, context, lanes }
+        Self {
+            table: Table::new(&handler.options, lanes.len()),
+            noack: handler.options.way == Way::Noack,
+            handler,
+            context,
+            lanes,
+        }
     }
 
     fn outage(&self) -> Outage<'_> {
@@ -81,8 +92,12 @@ impl Group {
         let heartbeat_store = self.context.store.fork(&format!("{}:heartbeat", self.handler.reporter.origin.handler));
         for lane in 0..self.lanes.len() {
             intake.spawn(reader::read(self.clone(), lane));
-            intake.spawn(recovery::recover(self.clone(), lane));
             intake.spawn(recovery::watch(self.clone(), lane));
+            if self.noack {
+                duties.spawn(noack::survey(self.clone(), lane));
+                continue;
+            }
+            intake.spawn(recovery::recover(self.clone(), lane));
             duties.spawn(settler::acknowledge(self.clone(), lane));
             duties.spawn(settler::settle(self.clone(), lane));
             duties.spawn_on(heartbeat::beat(self.clone(), lane, heartbeat_store.clone()), &heartbeats);
@@ -94,15 +109,23 @@ impl Group {
             workers.spawn(executor::work(self.clone()));
         }
         self.context.stop.begun().await;
-        stop::wind_down(&self, intake, workers).await;
+        if self.noack {
+            noack::wind_down(&self, intake, workers).await
+        } else {
+            stop::wind_down(&self, intake, workers).await
+        }
     }
 
     async fn look(&self) -> Option<u64> {
         let arrivals = self.table.emptied().await;
         for lane in &self.lanes {
-            lane.store.is_drained().await.ok().filter(|drained| *drained)?;
+            lane.store.is_drained(self.noack).await.ok().filter(|drained| *drained)?;
+            if self.noack {
+                // Nothing in Redis shows a page that is on its way here.
+                drop(lane.reads.write().await);
+            }
         }
-        Some(arrivals)
+        (!self.noack || self.table.emptied().await == arrivals).then_some(arrivals)
     }
 }
 

@@ -4,6 +4,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tokio::sync::RwLockReadGuard;
+
 use super::job::{Job, Place};
 use super::sweep::Sweep;
 use super::table::{Room, Taker};
@@ -19,6 +21,8 @@ const MAX_PAGE: usize = 1024;
 /// Reads in flight while there is a backlog, so that Redis prepares one page while we run another.
 const DEPTH: usize = 2;
 const MAX_BLOCK: Duration = Duration::from_secs(3);
+/// A stop waits for a NOACK read to end, so those block briefly, and more briefly still after work.
+const NOACK_BLOCK: Duration = Duration::from_millis(500);
 
 pub(super) async fn read(group: Arc<Group>, lane: usize) {
     let lane = &group.lanes[lane];
@@ -33,7 +37,18 @@ pub(super) async fn read(group: Arc<Group>, lane: usize) {
             outage.failed(&error).await;
         }
     };
-    group.context.stop.unless_begun(reading).await;
+    let stopping = async {
+        group.context.stop.begun().await;
+        // What a NOACK read delivers into a closed socket is gone.
+        if group.noack {
+            drop(lane.reads.write().await);
+        }
+    };
+    tokio::select! {
+        biased;
+        () = stopping => {}
+        () = reading => {}
+    }
     if let Some(reader) = connection {
         reader.close().await;
     }
@@ -53,17 +68,28 @@ async fn connect_and_read(
         let streams = [false, true].into_iter().filter(|replay| has_replay || !replay);
         let reader =
             connection.insert(source.open(streams.map(|it| lane.store.stream(it).to_owned()).collect()).await?);
-        let mut pages = Pages { group, lane, reader, in_flight: VecDeque::new(), entries: Vec::new() };
+        let mut pages = Pages {
+            group,
+            lane,
+            reader,
+            in_flight: VecDeque::new(),
+            entries: Vec::new(),
+            last_arrival: Instant::now(),
+        };
         if group.table.room_now(pages.taker(), 1).is_none() {
             // No read will show soon that all is well again.
             outage.over();
         }
         // What a read delivered into a dead socket is pending under our name.
-        Sweep::own(lane, Owner::Reader).finish(group, lane).await?;
+        if !group.noack {
+            Sweep::own(lane, Owner::Reader).finish(group, lane).await?;
+        }
 
         let (opened, mut backlog) = (Instant::now(), true);
-        while has_replay || opened.elapsed() < MAX_BLOCK || !pages.in_flight.is_empty() {
-            if has_replay || opened.elapsed() < MAX_BLOCK {
+        // Without its replay stream it joins again after a while.
+        let goes_on = || has_replay || group.noack || opened.elapsed() < MAX_BLOCK;
+        while goes_on() || !pages.in_flight.is_empty() {
+            if goes_on() {
                 pages.request(backlog).await?;
             }
             backlog = pages.receive().await?;
@@ -76,8 +102,8 @@ async fn connect_and_read(
 async fn join(group: &Group, lane: &Lane) -> Result<bool> {
     let options = &group.handler.options;
     let floor = *lock(&lane.floor);
-    let position = floor.map_or(options.start_after().map_or(Position::Latest, Position::After), Position::Again);
-    let joined = lane.store.join(position, options.idle).await?;
+    let position = floor.map_or(options.start_position(), Position::Again);
+    let joined = lane.store.join(position, (!group.noack).then_some(options.idle)).await?;
     lane.saw_floor(joined.floor);
     if joined.created && floor.is_some() {
         group.handler.reporter.emit(EventKind::GroupRecreated);
@@ -89,6 +115,7 @@ struct Request<'a> {
     asked: Instant,
     count: usize,
     _room: Option<Room<'a>>,
+    _shared: RwLockReadGuard<'a, ()>,
 }
 
 struct Pages<'a> {
@@ -97,6 +124,7 @@ struct Pages<'a> {
     reader: &'a mut Reader,
     in_flight: VecDeque<Request<'a>>,
     entries: Vec<(usize, Entry)>,
+    last_arrival: Instant,
 }
 
 impl<'a> Pages<'a> {
@@ -111,24 +139,27 @@ impl<'a> Pages<'a> {
                 // What has just arrived runs first.
                 tokio::task::yield_now().await;
             }
-            self.send(table.room(self.taker(), MAX_PAGE).await, !backlog).await?;
+            let room = table.room(self.taker(), MAX_PAGE).await;
+            self.send(room, !backlog, self.lane.reads.read().await).await?;
         }
         while backlog
             && self.in_flight.len() < DEPTH
+            && let Ok(shared) = self.lane.reads.try_read()
             && let Some(room) = table.room_now(self.taker(), MAX_PAGE)
         {
-            self.send(room, false).await?;
+            self.send(room, false, shared).await?;
         }
         Ok(())
     }
 
     /// A read that blocks keeps no room, which due retries may need meanwhile. So it asks only for its lane's part.
-    async fn send(&mut self, room: Room<'a>, blocking: bool) -> Result<()> {
+    async fn send(&mut self, room: Room<'a>, blocking: bool, _shared: RwLockReadGuard<'a, ()>) -> Result<()> {
         let count = if blocking { room.entries.div_ceil(self.group.lanes.len()) } else { room.entries };
-        let block = blocking.then(|| (self.group.handler.options.idle / 4).min(MAX_BLOCK));
-        self.in_flight.push_back(Request { asked: Instant::now(), count, _room: (!blocking).then_some(room) });
+        let most = if self.group.noack { NOACK_BLOCK.min(self.last_arrival.elapsed() / 4) } else { MAX_BLOCK };
+        let block = blocking.then(|| (self.group.handler.options.idle / 4).min(most));
+        self.in_flight.push_back(Request { asked: Instant::now(), count, _room: (!blocking).then_some(room), _shared });
         let store = &self.lane.store;
-        self.reader.request(&store.keys.group, store.name(Owner::Reader), count, block).await
+        self.reader.request((&store.keys.group, store.name(Owner::Reader), self.group.noack), count, block).await
     }
 
     /// Holds the entries of the oldest request as they arrive. Gives whether the page was full.
@@ -138,7 +169,11 @@ impl<'a> Pages<'a> {
         let mut received = 0;
         loop {
             let needs = self.reader.take(&mut self.entries)?;
-            if !self.entries.is_empty() {
+            if let Some((_, last)) = self.entries.last() {
+                if self.group.noack {
+                    self.lane.saw_floor(last.id());
+                    self.last_arrival = Instant::now();
+                }
                 received += self.entries.len();
                 let job = |(stream, entry): (usize, Entry)| {
                     let place = Place { lane, member: Member { replay: stream == 1, id: entry.id() } };

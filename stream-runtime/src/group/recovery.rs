@@ -128,7 +128,7 @@ impl Recovery<'_> {
         };
         self.next_sweep = now + interval;
         self.lane.saw_floor(survey.floor);
-        if lock(&self.lane.contact).allows_sweep(options.idle, now) {
+        if lock(&self.lane.contact).allows_taking(options.idle, now) {
             self.sweep = Some(Sweep::of(survey, options.idle));
         }
         Ok(())

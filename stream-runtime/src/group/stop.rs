@@ -9,11 +9,9 @@ use tokio::time::{timeout, timeout_at};
 
 use super::sweep::Sweep;
 use super::{Group, Lane};
+use crate::consumer::COURTESY;
 use crate::store::Result;
 use crate::store::group::{Lease, Owner, Parking, Pending};
-
-/// How long a step may wait for Redis when no entry that we hold depends on it.
-const COURTESY: Duration = Duration::from_secs(1);
 
 pub(super) async fn wind_down(group: &Group, mut intake: JoinSet<()>, mut workers: JoinSet<()>) {
     let stop = &group.context.stop;

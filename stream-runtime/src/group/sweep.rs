@@ -85,7 +85,7 @@ impl Sweep {
         let taker = Taker { lane: lane.index, owner: self.owner };
         let room = group.table.room(taker, self.found.len().min(options.sweep_page_size)).await;
         let asked = Instant::now();
-        if !self.min_idle.is_zero() && !lock(&lane.contact).allows_sweep(options.idle, asked) {
+        if !self.min_idle.is_zero() && !lock(&lane.contact).allows_taking(options.idle, asked) {
             return Ok(false);
         }
         let (rows, bytes) = (&self.found[..room.entries], room.bytes.min(CLAIM_BYTES));

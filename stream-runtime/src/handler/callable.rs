@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use futures_util::future::BoxFuture;
 
+use super::Notice;
 use super::argument::{Attempt, Run};
 use crate::codec::{Codec, CodecError};
 use crate::entry::Entry;
@@ -57,12 +58,21 @@ type Decode<T> = Box<dyn Fn(&Entry) -> Result<T, CodecError> + Send + Sync>;
 pub struct Decoder<T> {
     decode: Decode<T>,
     idempotency_key: Option<fn(&T) -> String>,
+    notices: bool,
 }
 
 impl<T: 'static> Decoder<T> {
     /// Decodes with this codec.
     pub fn new<C: Codec<T>>(codec: C) -> Self {
-        Self { decode: Box::new(move |entry| codec.decode(entry)), idempotency_key: None }
+        Self { decode: Box::new(move |entry| codec.decode(entry)), idempotency_key: None, notices: false }
+    }
+
+    /// For a channel, where an entry with no fields stands for a resync.
+    pub fn notices(self) -> Decoder<Notice<T>> {
+        let decode = move |entry: &Entry| {
+            if entry.size() == 0 { Ok(Notice::Resync) } else { (self.decode)(entry).map(Notice::Message) }
+        };
+        Decoder { decode: Box::new(decode), idempotency_key: None, notices: true }
     }
 
     /// Takes the idempotency key from the payload.
@@ -99,6 +109,8 @@ pub struct Bound(pub(crate) Box<dyn Callable>);
 pub(crate) trait Callable: Send + Sync {
     fn takes_batches(&self) -> bool;
 
+    fn takes_notices(&self) -> bool;
+
     /// The idempotency key, if it is a field of the payload and that can be decoded.
     fn key(&self, entry: &Entry) -> Option<String>;
 
@@ -130,6 +142,10 @@ fn begin(call: impl FnOnce() -> Running) -> Running {
 impl<T: 'static> Callable for Typed<T> {
     fn takes_batches(&self) -> bool {
         matches!(self.call, Call::Batched(_))
+    }
+
+    fn takes_notices(&self) -> bool {
+        self.decoder.notices
     }
 
     fn key(&self, entry: &Entry) -> Option<String> {

@@ -3,6 +3,7 @@
 pub(crate) mod argument;
 mod call;
 pub(crate) mod callable;
+mod notice;
 mod options;
 pub(crate) mod registration;
 
@@ -13,7 +14,9 @@ use self::argument::Run;
 pub use self::argument::State;
 pub(crate) use self::call::{Fault, Outcome};
 use self::callable::Callable;
+pub use self::notice::Notice;
 pub use self::options::Options;
+pub(crate) use self::options::Way;
 use crate::delivery::Delivery;
 use crate::entry::{DeadLetter, DeadReason};
 use crate::report::{EventKind, Reporter};

@@ -7,17 +7,33 @@ use std::time::Duration;
 use crate::admin::Retention;
 use crate::entry::EntryId;
 use crate::retry::{Exponential, RetryPolicy};
+use crate::store::group::Position;
+use crate::store::read::Subscription;
 
 /// Longer durations overflow a clock.
 const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
+
+/// How a handler consumes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Way {
+    Group,
+    Noack,
+    Cursor,
+    Channel(Subscription),
+}
 
 /// The options of one handler, for [`Builder::configure`](crate::Builder::configure). They start as its attribute
 /// sets them, and `build` checks them.
 #[derive(Clone)]
 #[must_use]
 pub struct Options {
+    pub(crate) way: Way,
+    /// Or the channel, or the pattern.
     pub(crate) stream: String,
+    /// Or the cursor.
     pub(crate) group: String,
+    pub(crate) stop_on_gap: bool,
+    pub(crate) buffer: usize,
     pub(crate) max_retries: u32,
     pub(crate) idle: Duration,
     pub(crate) retry: Arc<dyn RetryPolicy>,
@@ -40,6 +56,9 @@ impl Options {
     pub(crate) fn new() -> Self {
         Self {
             stream: String::new(),
+            way: Way::Group,
+            stop_on_gap: false,
+            buffer: 65_536,
             group: String::new(),
             max_retries: 5,
             idle: Duration::from_secs(60),
@@ -67,7 +86,47 @@ impl Options {
 
     /// The consumer group, which is created if it does not exist.
     pub fn group(self, group: impl Into<String>) -> Self {
-        Self { group: group.into(), ..self }
+        Self { group: group.into(), way: if self.way == Way::Cursor { Way::Group } else { self.way }, ..self }
+    }
+
+    /// Consumes at most once: nothing is pending, retried or dead-lettered, and the options for that do nothing.
+    pub fn noack(self) -> Self {
+        Self { way: Way::Noack, ..self }
+    }
+
+    /// In place of a group: runs every entry in order, from a position that is saved under this name.
+    pub fn cursor(self, name: impl Into<String>) -> Self {
+        Self { group: name.into(), way: Way::Cursor, ..self }
+    }
+
+    /// Halts a cursor at a gap, until an operator resets it. By default it records the gap and goes on.
+    pub fn stop_on_gap(self) -> Self {
+        Self { stop_on_gap: true, ..self }
+    }
+
+    /// The channel of a channel handler.
+    pub fn channel(self, channel: impl Into<String>) -> Self {
+        let is_sharded = self.way == Way::Channel(Subscription::Sharded);
+        Self {
+            stream: channel.into(),
+            way: if is_sharded { self.way } else { Way::Channel(Subscription::Channel) },
+            ..self
+        }
+    }
+
+    /// In place of a channel: every channel that this glob matches.
+    pub fn pattern(self, pattern: impl Into<String>) -> Self {
+        Self { stream: pattern.into(), way: Way::Channel(Subscription::Pattern), ..self }
+    }
+
+    /// Makes the channel a sharded one, which on a Cluster stays on one shard. It needs Redis 7.
+    pub fn sharded(self) -> Self {
+        Self { way: Way::Channel(Subscription::Sharded), ..self }
+    }
+
+    /// The most messages that wait for a channel handler, 65,536 by default. More are dropped, and a resync follows.
+    pub fn buffer(self, messages: usize) -> Self {
+        Self { buffer: messages, ..self }
     }
 
     /// Retries after the first attempt: with 5, the default, a failing handler runs 6 times. It caps every policy.
@@ -150,9 +209,8 @@ impl Options {
         Self { sweep_share, ..self }
     }
 
-    /// The id after which a new group starts, or `None` for the latest.
-    pub(crate) fn start_after(&self) -> Option<EntryId> {
-        self.parse_start().unwrap_or(Some(EntryId::ZERO))
+    pub(crate) fn start_position(&self) -> Position {
+        self.parse_start().unwrap_or(Some(EntryId::ZERO)).map_or(Position::Latest, Position::After)
     }
 
     fn parse_start(&self) -> Result<Option<EntryId>, String> {
@@ -169,8 +227,14 @@ impl Options {
     pub(crate) fn check(&self) -> Result<(), String> {
         self.parse_start()?;
         let rules = [
-            (!self.stream.is_empty(), "`stream` is empty; name the stream to consume"),
-            (!self.group.is_empty(), "`group` is empty; give it a name"),
+            (!self.stream.is_empty(), "the name of its stream or channel is empty; give one"),
+            (
+                !self.group.is_empty() || matches!(self.way, Way::Channel(_)),
+                "the name of its group or cursor is empty; give one",
+            ),
+            (self.batch.is_none() || self.way != Way::Cursor, "a cursor runs one entry at a time; remove `batch`"),
+            (!self.stop_on_gap || self.way == Way::Cursor, "only a cursor has gaps; remove `stop_on_gap`"),
+            (self.buffer > 0, "`buffer` must be at least 1"),
             (self.dead_letter.as_deref() != Some(""), "`dead_letter` is empty; name a stream, or leave it out"),
             (self.idle >= Duration::from_millis(100), "`idle` must be at least 100 ms"),
             (self.alert_age.is_none_or(|age| age >= Duration::from_millis(100)), "`alert_age` must be at least 100 ms"),

@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::delivery::Origin;
-use crate::entry::{DeadReason, EntryId};
+use crate::entry::{DeadReason, EntryId, Gap};
 use crate::retry::FailureKind;
 
 /// Something that happened to a handler or one of its entries, for [`Builder::on_event`](crate::Builder::on_event).
@@ -20,12 +20,12 @@ impl Event {
         self.origin.handler
     }
 
-    /// The handler's stream.
+    /// The handler's stream, channel or pattern.
     pub fn stream(&self) -> &str {
         &self.origin.stream
     }
 
-    /// The handler's group.
+    /// The handler's group or cursor. A channel handler has none.
     pub fn group(&self) -> &str {
         &self.origin.group
     }
@@ -78,13 +78,28 @@ pub enum EventKind {
     LeaseLost { id: EntryId },
     /// The group had vanished, and was created again. Entries may run once more.
     GroupRecreated,
+    /// A `noack` handler's group has pending entries, so a reliable consumer shares it and misses what this one reads.
+    #[non_exhaustive]
+    GroupShared { pending: u64 },
+    /// A `noack` handler had read these entries, and its stop had no time to finish them.
+    #[non_exhaustive]
+    Dropped { ids: Vec<EntryId> },
+    /// History after a cursor's position has been trimmed.
+    #[non_exhaustive]
+    Gap { gap: Gap },
+    /// A channel's buffer was full, so these messages were dropped. A resync follows.
+    #[non_exhaustive]
+    Overflowed { dropped: usize },
+    /// A cursor has caught up, or a channel handler has resynced and drained its buffer.
+    Synced,
     /// Redis is out of reach or refuses us. The handler keeps trying.
     #[non_exhaustive]
     OutageStarted { error: String },
     /// Everything works again, after `elapsed`.
     #[non_exhaustive]
     OutageEnded { elapsed: Duration },
-    /// The handler has stopped. The `unsettled` entries stay pending, and run again after `idle`.
+    /// The handler has stopped. The `unsettled` entries stay pending, and run again after `idle`. For a cursor
+    /// it is the position that could not be saved.
     #[non_exhaustive]
     Stopped { unsettled: Vec<EntryId> },
 }

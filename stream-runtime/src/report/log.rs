@@ -31,6 +31,16 @@ pub(super) fn write(origin: &Origin, kind: &EventKind) {
         }
         EventKind::LeaseLost { id } => debug!(handler, stream, group, %id, "another consumer has taken an entry"),
         EventKind::GroupRecreated => warn!(handler, stream, group, "the group had vanished, and is created again"),
+        EventKind::GroupShared { pending } => {
+            warn!(handler, stream, group, pending, "a reliable consumer shares this noack group; give each its own");
+        }
+        EventKind::Dropped { ids } => {
+            let (count, first) = (ids.len(), &ids[..ids.len().min(20)]);
+            warn!(handler, stream, group, count, ?first, "the stop has dropped entries; raise `shutdown_grace`");
+        }
+        EventKind::Gap { gap } => error!(handler, stream, group, %gap, "the cursor has met a gap"),
+        EventKind::Overflowed { dropped } => warn!(handler, stream, dropped, "the buffer was full; a resync follows"),
+        EventKind::Synced => debug!(handler, stream, group, "synced"),
         EventKind::Stopped { unsettled } if unsettled.is_empty() => info!(handler, stream, group, "stopped"),
         EventKind::Stopped { unsettled } => {
             let (count, first) = (unsettled.len(), &unsettled[..unsettled.len().min(20)]);

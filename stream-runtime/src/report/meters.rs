@@ -21,6 +21,8 @@ pub(super) struct Meters {
     lost: Counter,
     reconnects: Counter,
     alerts: Counter,
+    gaps: Counter,
+    dropped: Counter,
 }
 
 pub(super) fn labels(origin: &Origin) -> Vec<Label> {
@@ -54,6 +56,12 @@ impl Meters {
             claimed: count("stream_runtime_claimed_entries_total", "Abandoned entries taken over", None),
             lost: count("stream_runtime_lost_entries_total", "Entries found deleted while they were pending", None),
             reconnects: count("stream_runtime_reconnects_total", "Outages that have ended", None),
+            gaps: count("stream_runtime_gaps_total", "Gaps that a cursor has met", None),
+            dropped: count(
+                "stream_runtime_dropped_total",
+                "Entries dropped by a noack stop, or messages by a full buffer",
+                None,
+            ),
             alerts: count("stream_runtime_alerts_total", "Alerts from alert_after and alert_age", None),
         }
     }
@@ -81,6 +89,9 @@ impl Meters {
             EventKind::Lost { .. } => &self.lost,
             EventKind::OutageEnded { .. } => &self.reconnects,
             EventKind::Alert { .. } | EventKind::Overdue { .. } => &self.alerts,
+            EventKind::Gap { .. } => &self.gaps,
+            EventKind::Dropped { ids } => return self.dropped.increment(ids.len() as u64),
+            EventKind::Overflowed { dropped } => return self.dropped.increment(*dropped as u64),
             _ => return,
         };
         counter.increment(1);

@@ -8,6 +8,7 @@ mod outage;
 mod status;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
@@ -32,12 +33,23 @@ pub(crate) struct Reporter {
     meters: OnceLock<Meters>,
     state: watch::Sender<HandlerState>,
     trouble: Mutex<Trouble>,
+    /// A channel's: whether it is connected, and subscribed.
+    connection: Mutex<Option<(bool, bool)>>,
+    synced: AtomicBool,
 }
 
 impl Reporter {
     pub(crate) fn new(origin: Origin, listeners: Vec<Listener>) -> Self {
         let state = watch::Sender::new(HandlerState::Starting);
-        Self { origin: Arc::new(origin), listeners, meters: OnceLock::new(), state, trouble: Mutex::default() }
+        Self {
+            origin: Arc::new(origin),
+            listeners,
+            meters: OnceLock::new(),
+            state,
+            trouble: Mutex::default(),
+            connection: Mutex::default(),
+            synced: AtomicBool::new(false),
+        }
     }
 
     #[inline]
@@ -77,6 +89,21 @@ impl Reporter {
         }
     }
 
+    pub(crate) fn set_state(&self, state: HandlerState) {
+        self.state.send_replace(state);
+    }
+
+    pub(crate) fn set_connection(&self, connected: bool, subscribed: bool) {
+        *lock(&self.connection) = Some((connected, subscribed));
+        self.set_synced(false);
+    }
+
+    pub(crate) fn set_synced(&self, synced: bool) {
+        if !self.synced.swap(synced, Relaxed) && synced {
+            self.emit(EventKind::Synced);
+        }
+    }
+
     pub(crate) async fn until_started(&self) {
         _ = self.state.subscribe().wait_for(|state| *state != HandlerState::Starting).await;
     }
@@ -94,11 +121,26 @@ impl Reporter {
     pub(crate) fn status(&self, (held, running): (usize, usize)) -> HandlerStatus {
         let trouble = lock(&self.trouble);
         let state = match *self.state.borrow() {
-            HandlerState::Running if trouble.duties > 0 => HandlerState::Reconnecting,
+            HandlerState::Running | HandlerState::Standby if trouble.duties > 0 => HandlerState::Reconnecting,
             state => state,
         };
         let Origin { handler, stream, group } = &*self.origin;
         let last_error = trouble.last_error.clone();
-        HandlerStatus { handler, stream: stream.clone(), group: group.clone(), state, last_error, held, running }
+        let is_up = !matches!(state, HandlerState::Starting | HandlerState::Reconnecting | HandlerState::Stopped);
+        let connection = lock(&self.connection).filter(|_| state != HandlerState::Stopped);
+        let ((connected, subscribed), synced) =
+            (connection.unwrap_or((is_up, false)), is_up && self.synced.load(Relaxed));
+        HandlerStatus {
+            handler,
+            stream: stream.clone(),
+            group: group.clone(),
+            state,
+            connected,
+            subscribed,
+            synced,
+            last_error,
+            held,
+            running,
+        }
     }
 }

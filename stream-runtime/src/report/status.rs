@@ -6,6 +6,10 @@ pub enum HandlerState {
     Starting,
     /// It is consuming.
     Running,
+    /// Another process has the cursor, and this one takes over when that stops.
+    Standby,
+    /// The cursor has stopped at a gap, until an operator resets it.
+    Halted,
     /// Redis is out of reach or refuses something, and the handler keeps trying.
     Reconnecting,
     /// It has ended.
@@ -24,6 +28,12 @@ pub struct HandlerStatus {
     pub group: String,
     /// Its state.
     pub state: HandlerState,
+    /// Whether it has its connection to Redis.
+    pub connected: bool,
+    /// Whether Redis has confirmed a channel handler's subscription.
+    pub subscribed: bool,
+    /// Whether a cursor has caught up, or a channel handler has resynced and drained its buffer since.
+    pub synced: bool,
     /// Its last trouble with Redis, which may be over.
     pub last_error: Option<String>,
     /// Entries in this process's memory: queued, running, or being settled.

@@ -29,6 +29,7 @@ pub struct Builder {
     /// Reported by `build`.
     not_a_handler: Option<&'static str>,
     consumer_name: Option<String>,
+    channel_prefix: String,
     shutdown_grace: Duration,
     wait_for_server: bool,
     max_entry_bytes: Option<usize>,
@@ -47,6 +48,7 @@ impl Builder {
             mounted: Vec::new(),
             not_a_handler: None,
             consumer_name: None,
+            channel_prefix: String::new(),
             shutdown_grace: Duration::from_secs(25),
             wait_for_server: false,
             max_entry_bytes: None,
@@ -98,6 +100,13 @@ impl Builder {
         Self { consumer_name: Some(name.into()), ..self }
     }
 
+    /// Puts this before every channel and pattern, also for the publisher that handlers get.
+    ///
+    /// Channels ignore database numbers, so this is what keeps two environments on one server apart.
+    pub fn channel_prefix(self, prefix: impl Into<String>) -> Self {
+        Self { channel_prefix: prefix.into(), ..self }
+    }
+
     /// How long a stop waits for running work, 25 s by default. Then runs are cancelled and handed back.
     pub fn shutdown_grace(self, grace: Duration) -> Self {
         Self { shutdown_grace: grace.min(Duration::from_secs(u32::MAX.into())), ..self }
@@ -122,14 +131,19 @@ impl Builder {
     /// Checks everything that can be checked without Redis.
     pub fn build(self) -> Result<Runtime, Error> {
         let store = Store::new(&self.to, "runtime")?;
-        let mut publisher = Publisher::over(store.fork("publisher"));
+        let mut publisher = Publisher::over(store.fork("publisher")).channel_prefix(&self.channel_prefix);
         if let Some(bytes) = self.max_entry_bytes {
             publisher = publisher.max_entry_bytes(bytes);
         }
         let (stop, stopping) = watch::channel(None);
         let name = mount::consumer_name(self.consumer_name.as_deref())?;
-        let context =
-            Context { store: store.clone(), name, stop: Stop(stopping), suspects: Arc::new(Semaphore::new(1)) };
+        let context = Context {
+            store: store.clone(),
+            name,
+            channel_prefix: self.channel_prefix.clone(),
+            stop: Stop(stopping),
+            suspects: Arc::new(Semaphore::new(1)),
+        };
 
         let mut mounts = Vec::new();
         for (registration, options) in self.handlers()? {

@@ -16,9 +16,10 @@ impl Handle {
         self.mounts.iter().map(|mount| mount.handler.reporter.status(mount.consumer.load())).collect()
     }
 
-    /// For a readiness probe: whether every handler is consuming.
+    /// For a readiness probe: whether every handler is consuming or standing by, and every channel handler synced.
     pub fn is_ready(&self) -> bool {
-        self.status().iter().all(|status| status.state == HandlerState::Running)
+        let is_up = |status: &HandlerStatus| matches!(status.state, HandlerState::Running | HandlerState::Standby);
+        self.status().iter().all(|status| is_up(status) && (status.synced || !status.subscribed))
     }
 
     /// For a liveness probe: whether no handler has stopped. An outage does not count, since a restart cannot mend it.

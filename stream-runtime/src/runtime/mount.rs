@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use crate::channel::Channel;
 use crate::consumer::{Consumer, Context};
+use crate::cursor::Cursor;
 use crate::delivery::Origin;
 use crate::group::Group;
-use crate::handler::Handler;
 use crate::handler::argument::Binder;
 use crate::handler::registration::Registration;
+use crate::handler::{Handler, Way};
 use crate::report::{Listener, Reporter};
 use crate::store::group::WAITING;
 use crate::store::keys::{self, Keys};
@@ -33,13 +35,23 @@ pub(super) fn mount(
     if options.batch.is_some() && !callable.takes_batches() {
         return Err(invalid("it takes one entry; put `batch` in its attribute, and take a `Vec`".to_owned()));
     }
+    if callable.takes_notices() != matches!(options.way, Way::Channel(_)) {
+        return Err(invalid(
+            "options cannot turn a stream handler into a channel handler, or back; use the other attribute".to_owned(),
+        ));
+    }
     let keys = Keys::new(&options.stream, &options.group, options.dead_letter.as_deref());
     check_dead_letter(&keys, context.store.is_cluster()).map_err(invalid)?;
 
     let origin = Origin { handler: registration.name, stream: options.stream.clone(), group: options.group.clone() };
     let handler = Arc::new(Handler { options, callable, reporter: Reporter::new(origin, listeners.to_vec()) });
-    let slot = keys.slot;
-    Ok(Mount { consumer: Arc::new(Group::new(Arc::clone(&handler), context.clone(), vec![keys])), handler, slot })
+    let (slot, shared, context) = (keys.slot, Arc::clone(&handler), context.clone());
+    let consumer: Arc<dyn Consumer> = match handler.options.way {
+        Way::Group | Way::Noack => Arc::new(Group::new(shared, context, vec![keys])),
+        Way::Cursor => Arc::new(Cursor::new(shared, context, keys)),
+        Way::Channel(subscription) => Arc::new(Channel::new(shared, context, subscription)),
+    };
+    Ok(Mount { consumer, handler, slot })
 }
 
 fn check_dead_letter(keys: &Keys, cluster: bool) -> Result<(), String> {
@@ -57,7 +69,9 @@ fn check_dead_letter(keys: &Keys, cluster: bool) -> Result<(), String> {
 }
 
 pub(super) fn check_distinct(mounts: &[Mount]) -> Result<(), Error> {
-    let origins: Vec<&Origin> = mounts.iter().map(|mount| &*mount.handler.reporter.origin).collect();
+    // Every handler of a channel gets every message.
+    let sharing = mounts.iter().filter(|mount| !matches!(mount.handler.options.way, Way::Channel(_)));
+    let origins: Vec<&Origin> = sharing.map(|mount| &*mount.handler.reporter.origin).collect();
     for (at, Origin { handler: second, stream, group }) in origins.iter().enumerate() {
         if let Some(first) = origins[..at].iter().find(|first| first.stream == *stream && first.group == *group) {
             return Err(Error::DuplicateHandler {

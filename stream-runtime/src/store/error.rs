@@ -42,6 +42,9 @@ impl StoreError {
             "WRONGTYPE" => {
                 "; a key of another type has the name of the stream or of a companion key: rename or delete it"
             }
+            "ERR" if said.to_lowercase().contains("ssubscribe") || said.to_lowercase().contains("spublish") => {
+                "; sharded channels need Redis 7"
+            }
             "OOM" => "; free memory on the server or raise its `maxmemory`",
             _ => "",
         };

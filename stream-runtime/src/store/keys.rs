@@ -55,6 +55,8 @@ pub(crate) struct Keys {
     pub(super) errors: String,
     pub(super) paused: String,
     pub(super) info: String,
+    pub(super) turn: String,
+    pub(super) gaps: String,
 }
 
 impl Keys {
@@ -71,12 +73,16 @@ impl Keys {
             errors: key("errors"),
             paused: key("paused"),
             info: key("info"),
+            turn: key("turn"),
+            gaps: key("gaps"),
         }
     }
 
     /// Whether a dead-letter stream of this name would take the place of another key of ours.
     pub(crate) fn clashes_with(&self, name: &str) -> bool {
-        [&self.stream, &self.replay, &self.retry, &self.errors, &self.paused, &self.info].iter().any(|key| *key == name)
+        [&self.stream, &self.replay, &self.retry, &self.errors, &self.paused, &self.info, &self.turn, &self.gaps]
+            .iter()
+            .any(|key| *key == name)
     }
 }
 

@@ -1,5 +1,6 @@
 //! The only code that speaks Redis.
 
+pub(crate) mod cursor;
 mod dial;
 mod error;
 pub(crate) mod group;

@@ -123,7 +123,7 @@ impl Store {
     }
 
     /// Updates the routes after an error from any connection.
-    pub(super) fn learn(&self, error: &mut StoreError) {
+    pub(crate) fn learn(&self, error: &mut StoreError) {
         if error.is_routine() && !self.is_cluster() {
             let problem = "this is a Cluster node; start the URL with redis+cluster://";
             *error = StoreError::new(&error.address, Cause::Rejected, problem);

@@ -53,7 +53,14 @@ impl Store {
 
 fn in_doubt(mut error: StoreError) -> StoreError {
     if error.cause == Cause::Broken {
-        error.message += "; it may have been published, so send it again only under the same event id";
+        error.message += "; it may have been published, so sending it again may add it twice";
     }
     error
+}
+
+impl Store {
+    pub(crate) async fn notify(&self, channel: &str, message: &[u8], sharded: bool) -> Result<()> {
+        let command = |_| super::reply::command!(if sharded { "SPUBLISH" } else { "PUBLISH" }, channel, message);
+        self.run_patiently(keys::slot(channel), 1, command).await.pop().transpose().map(drop)
+    }
 }

@@ -96,6 +96,9 @@ pub(crate) enum Command {
         #[command(flatten)]
         of: Group,
     },
+    /// Reset or remove a saved cursor
+    #[command(subcommand)]
+    Cursor(Cursor),
     /// Remove old entries, but none that anybody has pending or unread
     Trim(Trim),
     /// Say what endangers entries, and the fix
@@ -127,6 +130,22 @@ pub(crate) struct Trim {
     /// Trim this group's dead letters, and not the stream
     #[arg(long, value_name = "GROUP")]
     pub(crate) dead: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Cursor {
+    /// Move it, which also ends a halt at a gap
+    Reset {
+        stream: String,
+        cursor: String,
+        /// beginning, latest, or the id after which it goes on
+        #[arg(long, value_parser = position)]
+        to: std::option::Option<EntryId>,
+    },
+    /// Forget its gaps, once they are mended
+    ClearGaps { stream: String, cursor: String },
+    /// Remove one that no process uses any more, so that it holds retention back no longer
+    Remove { stream: String, cursor: String },
 }
 
 #[derive(Subcommand)]
@@ -227,4 +246,12 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
         .filter(|text| !text.contains('M'))
         .and_then(|text| humantime::parse_duration(&text.to_lowercase()).ok());
     parsed.ok_or("write an age with its unit, such as 90s, 15m, 12h or 7d")
+}
+
+fn position(text: &str) -> Result<Option<EntryId>, &'static str> {
+    match text.to_lowercase().as_str() {
+        "beginning" => Ok(Some(EntryId::new(0, 0))),
+        "latest" | "$" => Ok(None),
+        id => id.parse().map(Some).map_err(|_| "write beginning, latest, or an id such as 1767225600000-0"),
+    }
 }

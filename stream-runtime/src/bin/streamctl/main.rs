@@ -60,6 +60,7 @@ async fn run(Arguments { connection, json, command }: Arguments) -> Result<bool>
         Command::Retry { of, ids, force } => mend::retry(&group(&of).await?, &ids, force, out).await,
         Command::Pause { of } => mend::set_paused(&group(&of).await?, true, out).await,
         Command::Resume { of } => mend::set_paused(&group(&of).await?, false, out).await,
+        Command::Cursor(command) => mend::cursor(&connect().await?, command, out).await,
         Command::Trim(trim) => mend::trim(&connect().await?, trim, out).await,
         Command::Dead(command) => dead::run(&group(&command.choice().of).await?, &command, out).await,
         Command::Completions { shell } => {

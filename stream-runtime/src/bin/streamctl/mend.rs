@@ -1,4 +1,4 @@
-//! `retry`, `pause`, `resume` and `trim`.
+//! `retry`, `pause`, `resume`, `cursor` and `trim`.
 
 use anyhow::Result;
 use serde_json::json;
@@ -6,7 +6,7 @@ use stream_runtime::__private::readable::escaped;
 use stream_runtime::EntryId;
 use stream_runtime::admin::{Admin, GroupAdmin, Retention, Retried};
 
-use crate::arguments::Trim;
+use crate::arguments::{Cursor, Trim};
 use crate::output::{self, Output};
 
 pub(crate) fn warn_if_foreign(group: &GroupAdmin) {
@@ -65,4 +65,16 @@ pub(crate) async fn trim(admin: &Admin, Trim { stream, max_age, max_length, dead
         trimmed.held_by.as_ref().map(|name| format!(" The next is kept, since {} still needs it.", escaped(name)));
     out.either(&trimmed, format_args!("Entries removed: {}.{}", trimmed.removed, held.unwrap_or_default()))
         .map(|()| true)
+}
+
+pub(crate) async fn cursor(admin: &Admin, command: Cursor, out: Output) -> Result<bool> {
+    let (done, sentence) = match command {
+        Cursor::Reset { stream, cursor, to } => {
+            (admin.reset_cursor(&stream, &cursor, to).await, "The cursor is reset.")
+        }
+        Cursor::ClearGaps { stream, cursor } => (admin.clear_gaps(&stream, &cursor).await, "Its gaps are forgotten."),
+        Cursor::Remove { stream, cursor } => (admin.remove_cursor(&stream, &cursor).await, "The cursor is removed."),
+    };
+    done?;
+    out.either(&json!({ "done": true }), sentence).map(|()| true)
 }

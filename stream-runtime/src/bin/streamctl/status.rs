@@ -71,7 +71,12 @@ fn print((streams, truncated): (Vec<StreamStatus>, bool), in_detail: bool, out: 
 
 fn row(group: &GroupStatus) -> [String; 8] {
     [
-        format!("{}{}", group.group, if group.paused { " (paused)" } else { "" }),
+        format!(
+            "{}{}{}",
+            group.group,
+            if group.cursor.is_some() { " (cursor)" } else { "" },
+            if group.paused { " (paused)" } else { "" }
+        ),
         format!("{}{}", if group.lag_at_least { "at least " } else { "" }, group.lag),
         group.pending.to_string(),
         group.waiting.to_string(),
@@ -97,7 +102,16 @@ fn details(stream: &StreamStatus, out: Output) -> Result<()> {
     if !rows.is_empty() {
         out.line("")?;
     }
-    out.table(["CONSUMER", "GROUP", "#PENDING", "LAST HEARD", "STATE"], rows)
+    out.table(["CONSUMER", "GROUP", "#PENDING", "LAST HEARD", "STATE"], rows)?;
+    for (name, cursor) in stream.groups.iter().filter_map(|it| Some((escaped(&it.group), it.cursor.as_ref()?))) {
+        out.line(format_args!(
+            "cursor {name} {} {}",
+            if cursor.halted { "has halted at" } else { "is at" },
+            cursor.position
+        ))?;
+        cursor.gaps.iter().try_for_each(|gap| out.line(format_args!("  gap: {gap}")))?;
+    }
+    Ok(())
 }
 
 fn is_well(findings: &[Finding]) -> bool {

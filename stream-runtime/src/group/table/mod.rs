@@ -22,7 +22,7 @@ pub(super) use self::runs::{Ran, Turn};
 use self::turns::Turns;
 use super::job::{Action, Job, Place, Settlement};
 use crate::entry::EntryId;
-use crate::handler::Options;
+use crate::handler::{Options, Way};
 use crate::store::group::{Lease, Standing};
 use crate::sync::lock;
 
@@ -74,6 +74,8 @@ pub(super) struct Table {
     state: Mutex<State>,
     concurrency: usize,
     batch: usize,
+    /// Not so with NOACK, where nothing can be handed back or taken away.
+    leased: bool,
     max_bytes: usize,
     idle: Duration,
     timeout: Option<Duration>,
@@ -106,6 +108,7 @@ impl Table {
             state: Mutex::new(state),
             concurrency: options.concurrency,
             batch: options.batch.unwrap_or(1),
+            leased: options.way != Way::Noack,
             max_bytes: options.read_ahead_bytes,
             idle: options.idle,
             timeout: options.timeout,
@@ -173,7 +176,7 @@ impl Table {
 
     #[inline]
     fn enqueue(&self, state: &mut State, job: Job) {
-        if state.stopping || state.lanes[job.place.lane].paused {
+        if self.leased && (state.stopping || state.lanes[job.place.lane].paused) {
             self.settle(state, job, Action::HAND_BACK);
         } else if job.is_suspect() && job.permit.is_none() {
             state.suspects.push_back(job);

@@ -15,6 +15,13 @@ impl Table {
     #[inline]
     pub(super) fn settle(&self, state: &mut State, mut job: Job, action: Action) {
         let Place { lane, member } = job.place;
+        if !self.leased {
+            // What a stop cut short stays held, to be reported.
+            if !matches!(action, Action::HandBack { .. }) {
+                self.release(state, job.place, false);
+            }
+            return;
+        }
         if matches!(action, Action::Acknowledge) && !member.replay && job.record.is_none() {
             let acks = &mut state.lanes[lane].acks;
             acks.push(member.id);

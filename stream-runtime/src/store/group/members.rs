@@ -6,7 +6,7 @@ use super::{GroupStore, Owner, millis};
 use crate::entry::EntryId;
 use crate::store::Result;
 use crate::store::reply::{Reply, command};
-use crate::store::script::lua;
+use crate::store::script::{Call, lua};
 
 /// Where to create a group that does not exist.
 #[derive(Clone, Copy)]
@@ -30,20 +30,24 @@ pub(super) fn floor(position: &Reply, oldest_pending: &Reply) -> EntryId {
 
 impl GroupStore {
     /// Creates what is missing, and records the settings that operating tools need.
-    pub(crate) async fn join(&self, position: Position, idle: Duration) -> Result<Joined> {
+    /// With no `idle` it is for NOACK, which has no replay stream and leaves the settings to any reliable consumer.
+    pub(crate) async fn join(&self, position: Position, idle: Option<Duration>) -> Result<Joined> {
         let mut call = self.prepare(lua!("pending", "group", "create"));
+        self.add_start_and_settings(call.arg(u8::from(idle.is_some())), position, idle);
+        let [created, has_replay, position, oldest] = self.run(&call).await?.parts();
+        let floor = floor(&position, if idle.is_some() { &oldest } else { &Reply::NIL });
+        Ok(Joined { created: created.count() == 1, has_replay: has_replay.count() == 1, floor })
+    }
+
+    pub(in crate::store) fn add_start_and_settings(&self, call: &mut Call, position: Position, idle: Option<Duration>) {
         match position {
             Position::Latest => call.arg("$").arg(0),
             Position::After(id) => call.arg(id.to_string()).arg(0),
             Position::Again(id) => call.arg(id.to_string()).arg(1),
         };
-        call.key(&self.keys.info).arg(("format", 1)).arg(("dead", &self.keys.dead)).arg(("idle", millis(idle)));
-        let [created, has_replay, position, oldest] = self.run(&call).await?.parts();
-        Ok(Joined {
-            created: created.count() == 1,
-            has_replay: has_replay.count() == 1,
-            floor: floor(&position, &oldest),
-        })
+        call.key(&self.keys.info)
+            .arg(("format", 1))
+            .arg(idle.map(|idle| ("dead", &self.keys.dead, "idle", millis(idle))));
     }
 
     /// Whether an operator has paused the group, and whether any entry has a due time. It is one plain command, since
@@ -69,7 +73,7 @@ impl GroupStore {
         self.run(call.arg(&self.names[..])).await.map(drop)
     }
 
-    pub(crate) async fn is_drained(&self) -> Result<bool> {
-        Ok(self.run(&self.prepare(lua!("pending", "group", "drained"))).await?.count() == 1)
+    pub(crate) async fn is_drained(&self, noack: bool) -> Result<bool> {
+        Ok(self.run(self.prepare(lua!("pending", "group", "drained")).arg(u8::from(noack))).await?.count() == 1)
     }
 }

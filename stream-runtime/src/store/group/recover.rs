@@ -38,6 +38,8 @@ pub(crate) struct Taken {
 
 pub(crate) struct Survey {
     pub(crate) floor: EntryId,
+    /// The last id that was delivered.
+    pub(crate) position: EntryId,
     /// How many entries have a due time.
     pub(crate) scheduled: u64,
     /// Whether in the replay stream, the consumer, and its entries. Those of no consumer are under the empty name.
@@ -52,7 +54,12 @@ impl GroupStore {
             return Ok(None);
         }
         let [position, scheduled, main, replayed] = reply.parts();
-        let mut survey = Survey { floor: EntryId::ZERO, scheduled: scheduled.count(), holders: Vec::new() };
+        let mut survey = Survey {
+            floor: EntryId::ZERO,
+            position: position.id().unwrap_or_default(),
+            scheduled: scheduled.count(),
+            holders: Vec::new(),
+        };
         for (replay, [total, oldest, _, consumers]) in [(false, main.parts()), (true, replayed.parts())] {
             let mut ownerless = total.count();
             for [name, count] in consumers.items().map(Reply::parts) {

@@ -8,6 +8,6 @@ if not (leased(row, owner, deliveries) or (last_copy and not row and not exists(
   if not row then forget({member}) end
   return 0
 end
-redis.call('XADD', dead, '*', unpack(ARGV, argument_at + 1))
+redis.call('XADD', dead, '*', unpack(remaining()))
 finish({member})
 return 1

@@ -1,5 +1,5 @@
 -- Creates what is missing of a group. Gives whether it was created, and whether its replay stream can be read.
-local info, start, again = key(), argument(), number() == 1
+local info, replays, start, again = key(), number() == 1, argument(), number() == 1
 
 -- At the memory limit XGROUP CREATE fails even for a group that exists, so look first.
 local created = not group_info(main, group)
@@ -11,9 +11,9 @@ if created then
   redis.call('XGROUP', 'CREATE', main, group, start, 'MKSTREAM')
 end
 
-local function has_replay() return not failed(redis.pcall('XPENDING', replay, group)) end
-if not has_replay() then redis.pcall('XGROUP', 'CREATE', replay, group, '0', 'MKSTREAM') end
-redis.pcall('HSET', info, unpack(ARGV, argument_at + 1))
+local function has_replay() return replays and not failed(redis.pcall('XPENDING', replay, group)) end
+if replays and not has_replay() then redis.pcall('XGROUP', 'CREATE', replay, group, '0', 'MKSTREAM') end
+redis.pcall('HSET', info, unpack(remaining()))
 
 local position, oldest = group_info(main, group)['last-delivered-id'], redis.call('XPENDING', main, group)[2]
 return {created and 1 or 0, has_replay() and 1 or 0, position, oldest}

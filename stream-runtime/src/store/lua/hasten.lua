@@ -4,7 +4,16 @@ local member = pending(main, id) and id or 'replay:' .. id
 local stream = locate(member)
 local row = pending(stream, id)
 
-if not row then return 'absent' end
+if not row then
+  -- What a cursor retries has a due time, and is not pending.
+  for _, member in ipairs({id, 'replay:' .. id}) do
+    if redis.call('ZSCORE', retry, member) then
+      redis.call('ZADD', retry, time, member)
+      return 'due'
+    end
+  end
+  return 'absent'
+end
 if not exists(stream, id) then return 'deleted' end
 if row[2] == WAITING then
   if not redis.call('ZSCORE', retry, member) then return 'blocked' end

@@ -24,5 +24,6 @@ for _, row in ipairs(in_main > 0 and redis.call('XPENDING', main, group, '-', '+
 end
 
 local settings = {redis.call('HGET', info, 'dead'), redis.call('HGET', info, 'idle'), redis.call('EXISTS', paused)}
+append(settings, redis.call('EXISTS', info))
 local replaying = redis.pcall('XLEN', replay)
 return {settings, consumers, in_main + total(replay), oldest, deleted, failed(replaying) and 0 or replaying}

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::entry::EntryId;
 use crate::retry::verdict::Record;
 use crate::store::Result;
-use crate::store::group::{GroupStore, Pending, millis};
+use crate::store::group::{GroupStore, Member, millis};
 use crate::store::reply::{Reply, command};
 use crate::store::script::lua;
 
@@ -15,7 +15,8 @@ const SAMPLE: usize = 100;
 pub(crate) struct GroupFacts {
     /// The dead-letter stream.
     pub(crate) dead: String,
-    /// `None` if no worker of ours has used the group.
+    /// Whether a worker of ours has used the group.
+    pub(crate) known: bool,
     pub(crate) idle: Option<Duration>,
     pub(crate) paused: bool,
     /// Name, entries and silence. One that also reads the replay stream comes twice.
@@ -32,12 +33,13 @@ impl GroupStore {
         let mut call = self.prepare(lua!("pending", "group", "inspect"));
         call.key(&self.keys.info).key(&self.keys.paused).arg(SAMPLE);
         let [settings, consumers, pending, oldest, deleted, replaying] = self.run(&call).await?.parts();
-        let [dead, idle, paused] = settings.parts();
+        let [dead, idle, paused, known] = settings.parts();
         let consumer =
             |[name, held, idle]: [Reply; 3]| (name.text(), held.count(), Duration::from_millis(idle.count()));
         Ok(GroupFacts {
             dead: if dead.is_nil() { self.keys.dead.clone() } else { dead.text() },
             idle: idle.number().map(Duration::from_millis),
+            known: known.count() == 1,
             paused: paused.count() == 1,
             consumers: consumers.items().map(Reply::parts).map(consumer).collect(),
             pending: pending.count(),
@@ -47,10 +49,13 @@ impl GroupStore {
         })
     }
 
-    /// The record of each row, and the time until it is due.
-    pub(crate) async fn records(&self, rows: &[Pending]) -> Result<Vec<(Record, Option<Duration>)>> {
+    /// The record of each member, and the time until it is due.
+    pub(crate) async fn records(
+        &self,
+        members: impl IntoIterator<Item = Member>,
+    ) -> Result<Vec<(Record, Option<Duration>)>> {
         let mut call = self.prepare(lua!("pending", "group", "records"));
-        rows.iter().for_each(|row| _ = call.arg(row.member.to_string()));
+        members.into_iter().for_each(|member| _ = call.arg(member.to_string()));
         let [now, records] = self.run(&call).await?.parts();
         let due_in = |due: u64| Duration::from_millis(due.saturating_sub(now.count()));
         let record = |[record, due]: [Reply; 2]| (Record::parse(record.bytes()), due.number().map(due_in));

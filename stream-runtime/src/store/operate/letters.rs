@@ -19,7 +19,7 @@ impl GroupStore {
         self.entries(command!("XRANGE", &self.keys.dead, format!("({after}"), last.to_string(), "COUNT", count)).await
     }
 
-    async fn entries(&self, range: redis::Cmd) -> Result<Vec<Entry>> {
+    pub(in crate::store) async fn entries(&self, range: redis::Cmd) -> Result<Vec<Entry>> {
         let entries = self.store.run(self.keys.slot, range).await?.items().map(Reply::parts);
         Ok(entries.filter_map(|[id, fields]| Some(fields.into_entry(id.id()?))).collect())
     }

@@ -34,6 +34,7 @@ pub(crate) struct GroupRow {
     /// The last id that was delivered.
     pub(crate) position: EntryId,
     pub(crate) read: Option<u64>,
+    pub(crate) is_cursor: bool,
     /// What the server says, which is no proof.
     lag: Option<u64>,
 }
@@ -61,6 +62,7 @@ impl Store {
             name: name.text(),
             position: position.id().unwrap_or_default(),
             read: read.number(),
+            is_cursor: false,
             lag: lag.number(),
         };
         Ok(StreamFacts {
@@ -71,7 +73,10 @@ impl Store {
             last: last.id(),
             added: added.number(),
             groups: groups.items().map(Reply::parts).map(row).collect(),
-            cursors: cursors.pairs().map(|(name, position)| row([name, position, Reply::NIL, Reply::NIL])).collect(),
+            cursors: cursors
+                .pairs()
+                .map(|(name, at)| GroupRow { is_cursor: true, ..row([name, at, Reply::NIL, Reply::NIL]) })
+                .collect(),
         })
     }
 

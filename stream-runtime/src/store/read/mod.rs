@@ -3,6 +3,7 @@
 #[cfg(feature = "__fuzz")]
 pub(crate) mod fuzz;
 mod parse;
+mod subscriber;
 #[cfg(test)]
 mod tests;
 
@@ -14,12 +15,13 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
 use self::parse::{Parser, Progress};
+pub(crate) use self::subscriber::{Push, Subscriber, Subscription};
 use super::dial::Socket;
 use super::pool::RESPONSE_TIMEOUT;
 use super::reply::command;
 use super::url::Address;
 use super::{Cause, Result, Store, StoreError};
-use crate::entry::Entry;
+use crate::entry::{Entry, EntryId};
 
 /// An entry keeps its piece of the buffer alive, so pieces are small.
 const PIECE: usize = 64 << 10;
@@ -71,13 +73,17 @@ impl Reader {
     /// Asks for new entries as a consumer of a group.
     pub(crate) async fn request(
         &mut self,
-        group: &str,
-        consumer: &str,
+        (group, consumer, noack): (&str, &str, bool),
         count: usize,
         block: Option<Duration>,
     ) -> Result<()> {
-        let read = command!("XREADGROUP", "GROUP", group, consumer);
+        let read = command!("XREADGROUP", "GROUP", group, consumer, noack.then_some("NOACK"));
         self.send(read, count, block, &vec![">"; self.streams.len()]).await
+    }
+
+    /// Asks for the entries after an id.
+    pub(crate) async fn request_after(&mut self, id: EntryId, count: usize, block: Option<Duration>) -> Result<()> {
+        self.send(command!("XREAD"), count, block, &[&id.to_string()]).await
     }
 
     async fn send(&mut self, mut read: Cmd, count: usize, block: Option<Duration>, after: &[&str]) -> Result<()> {
@@ -87,8 +93,12 @@ impl Reader {
         let mut bytes = if self.asking { command!("ASKING").get_packed_command() } else { Vec::new() };
         read.write_packed_command(&mut bytes);
         self.patience = RESPONSE_TIMEOUT + block.unwrap_or_default();
+        self.write(&bytes).await
+    }
+
+    async fn write(&mut self, bytes: &[u8]) -> Result<()> {
         let writing = async {
-            self.socket.write_all(&bytes).await?;
+            self.socket.write_all(bytes).await?;
             self.socket.flush().await
         };
         let written = timeout(RESPONSE_TIMEOUT, writing).await.unwrap_or_else(|elapsed| Err(elapsed.into()));

@@ -82,14 +82,14 @@ impl Parser {
             // The answer to ASKING.
             b"+OK\r\n" => return Ok(()),
             b"*-1\r\n" => 0,
-            line => Scanner { bytes: line, at: 0 }.length(b'*').map_err(|_| Malformed)?,
+            line => Scanner::new(line).length(b'*').map_err(|_| Malformed)?,
         };
         self.within_reply = true;
         Ok(())
     }
 
     fn stream(&mut self, buffer: &mut BytesMut, streams: &[String]) -> Result<(), Progress> {
-        let mut scanner = Scanner { bytes: buffer, at: 0 };
+        let mut scanner = Scanner::new(buffer);
         let name = scanner.pair_head()?;
         self.stream = streams.iter().position(|stream| stream.as_bytes() == name).ok_or(Malformed)?;
         self.entries_left = scanner.length(b'*')?;
@@ -100,7 +100,7 @@ impl Parser {
 
     #[inline]
     fn entry(&mut self, buffer: &mut BytesMut) -> Result<Entry, Progress> {
-        let mut scanner = Scanner { bytes: buffer, at: 0 };
+        let mut scanner = Scanner::new(buffer);
         let mut entry = match self.partial.take() {
             Some(partial) => partial,
             None => {
@@ -120,12 +120,25 @@ impl Parser {
     }
 }
 
-struct Scanner<'a> {
+pub(super) struct Scanner<'a> {
     bytes: &'a [u8],
-    at: usize,
+    pub(super) at: usize,
 }
 
 impl<'a> Scanner<'a> {
+    pub(super) fn new(bytes: &'a [u8]) -> Self {
+        Self { bytes, at: 0 }
+    }
+
+    /// What a subscriber gets: up to four strings. A number among them reads as empty.
+    #[inline]
+    pub(super) fn frame(&mut self) -> Result<[&'a [u8]; 4], Progress> {
+        let mut items = [&[][..]; 4];
+        for item in items.get_mut(..self.length(b'*')?).ok_or(Malformed)? {
+            if self.bytes.get(self.at) == Some(&b':') { _ = self.length(b':')? } else { *item = self.bulk()? }
+        }
+        Ok(items)
+    }
     #[inline]
     fn byte(&mut self) -> Result<u8, Progress> {
         self.at += 1;

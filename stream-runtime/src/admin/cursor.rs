@@ -1,0 +1,64 @@
+//! Saved cursors, which otherwise are operated as groups are.
+
+use serde::Serialize;
+
+use super::status::{ConsumerStatus, GroupStatus};
+use super::{Admin, not_found};
+use crate::Error;
+use crate::entry::{EntryId, Gap};
+use crate::store::cursor::CursorStore;
+use crate::store::group::GroupStore;
+use crate::store::keys::Keys;
+
+/// What a cursor has that a group has not.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct CursorStatus {
+    /// The id after which it goes on.
+    pub position: EntryId,
+    /// Whether it has stopped at a gap, until it is reset.
+    pub halted: bool,
+    /// Its last 100 gaps, newest first.
+    pub gaps: Vec<Gap>,
+}
+
+/// The entry that a cursor retries is unread too, but counts only as waiting.
+pub(super) async fn complete(
+    status: &mut GroupStatus,
+    cursor: &CursorStore,
+    position: EntryId,
+) -> crate::store::Result<()> {
+    let facts = cursor.inspect().await?;
+    status.waiting = facts.waiting.len() as u64;
+    status.lag = status.lag.saturating_sub(facts.waiting.iter().filter(|member| !member.replay).count() as u64);
+    let owner = |(name, idle)| ConsumerStatus { name, pending: 0, idle, live: idle < cursor.idle };
+    status.consumers = facts.owner.map(owner).into_iter().collect();
+    status.cursor = Some(CursorStatus { position, halted: facts.halted, gaps: facts.gaps });
+    Ok(())
+}
+
+impl Admin {
+    async fn cursor(&self, stream: &str, name: &str) -> Result<CursorStore, Error> {
+        let names = self.existing(stream).await?.cursors.into_iter().map(|row| row.name);
+        if !names.clone().any(|known| known == name) {
+            return Err(not_found(format!("cursor {name:?} of stream {stream:?}"), names));
+        }
+        let group = GroupStore::new(self.store.clone(), Keys::new(stream, name, None), "");
+        Ok(CursorStore { group, idle: std::time::Duration::ZERO })
+    }
+
+    /// Makes a cursor go on after this id, or with `None` after the latest entry. This also ends a halt.
+    pub async fn reset_cursor(&self, stream: &str, cursor: &str, after: Option<EntryId>) -> Result<(), Error> {
+        Ok(self.cursor(stream, cursor).await?.reset(after).await?)
+    }
+
+    /// Forgets a cursor's gaps, once they are mended.
+    pub async fn clear_gaps(&self, stream: &str, cursor: &str) -> Result<(), Error> {
+        Ok(self.cursor(stream, cursor).await?.clear_gaps().await?)
+    }
+
+    /// Removes a cursor that no process uses any more, so that it holds retention back no longer. Dead letters stay.
+    pub async fn remove_cursor(&self, stream: &str, cursor: &str) -> Result<(), Error> {
+        Ok(self.cursor(stream, cursor).await?.remove().await?)
+    }
+}

@@ -1,0 +1,189 @@
+//! The scripts of a saved cursor. Those of its active process give `None` once that has lost its turn.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use super::Result;
+use super::group::{GroupStore, Member, Owner, Position, millis};
+use super::keys::StreamKeys;
+use super::reply::{Reply, command};
+use super::script::{Call, lua};
+use crate::entry::{DeadLetter, Entry, EntryId, Gap};
+use crate::retry::verdict::Record;
+
+/// How far a cursor has come, and in which turn.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Bookmark {
+    pub(crate) epoch: u64,
+    pub(crate) position: EntryId,
+    /// How many entries the stream had ever had up to there, which tells a certain gap from none.
+    pub(crate) read: Option<u64>,
+    /// It is past everything that a dead owner may have run.
+    pub(crate) is_sure: bool,
+}
+
+impl Bookmark {
+    pub(crate) fn after(self, position: EntryId) -> Self {
+        Self { position, read: self.read.map(|read| read + 1), ..self }
+    }
+}
+
+pub(crate) struct Turn {
+    pub(crate) bookmark: Bookmark,
+    /// How many owners in a row have ended without a graceful stop.
+    pub(crate) deaths: u64,
+    pub(crate) halted: bool,
+    pub(crate) records: HashMap<Member, Record>,
+}
+
+pub(crate) struct Bridge {
+    pub(crate) gap: Option<Gap>,
+    pub(crate) bookmark: Bookmark,
+    /// The entry right after the bookmark, which may be trimmed before a read could get it.
+    pub(crate) next: Option<Entry>,
+}
+
+pub(crate) struct CursorFacts {
+    /// Its name, and the time since it last saved.
+    pub(crate) owner: Option<(String, Duration)>,
+    pub(crate) halted: bool,
+    pub(crate) waiting: Vec<Member>,
+    pub(crate) gaps: Vec<Gap>,
+}
+
+/// A cursor keeps its records, dead letters and replays as a group of its name would.
+#[derive(Clone)]
+pub(crate) struct CursorStore {
+    pub(crate) group: GroupStore,
+    pub(crate) idle: Duration,
+}
+
+macro_rules! cursor_lua {
+    ($($name:literal),+) => { lua!("pending", "group", "turn", "cursor", $($name),+) };
+}
+
+fn or_nothing(number: Option<u64>) -> String {
+    number.map(|number| number.to_string()).unwrap_or_default()
+}
+
+impl CursorStore {
+    fn prepare(&self, call: Call) -> Call {
+        let (mut call, keys) = (self.group.prepare(call), &self.group.keys);
+        call.key(&keys.turn).arg(self.group.name(Owner::Reader)).arg(millis(self.idle));
+        call.key(StreamKeys::new(&keys.stream).cursors);
+        call
+    }
+
+    fn saving(&self, call: Call, at: Bookmark) -> Call {
+        let mut call = self.prepare(call);
+        call.arg(at.epoch).arg(at.position.to_string()).arg(or_nothing(at.read)).arg(u8::from(at.is_sure));
+        call
+    }
+
+    async fn run(&self, call: &Call) -> Result<Option<Reply>> {
+        Ok(Some(self.group.run(call).await?).filter(|reply| !reply.is_nil()))
+    }
+
+    /// `had_it` says that any turn under our name was this very process's.
+    pub(crate) async fn take(&self, may_steal: bool, had_it: bool, start: Position) -> Result<Option<Turn>> {
+        let mut call = self.prepare(cursor_lua!("cursor_take"));
+        call.arg(u8::from(may_steal)).arg(u8::from(had_it));
+        self.group.add_start_and_settings(&mut call, start, Some(self.idle));
+        Ok(self.run(&call).await?.map(Reply::parts).map(|[epoch, position, state, records]| {
+            let ([read, deaths, halted], position) = (state.parts(), position.id().unwrap_or_default());
+            let record =
+                |(member, record): (Reply, Reply)| Some((Member::parse(&member)?, Record::parse(record.bytes())));
+            Turn {
+                bookmark: Bookmark {
+                    epoch: epoch.count(),
+                    position,
+                    read: read.number(),
+                    is_sure: deaths.count() == 0,
+                },
+                deaths: deaths.count(),
+                halted: !halted.is_nil(),
+                records: records.pairs().filter_map(record).collect(),
+            }
+        }))
+    }
+
+    /// Gives whether it is paused, and whether letters wait to be replayed.
+    pub(crate) async fn save(&self, at: Bookmark) -> Result<Option<(bool, bool)>> {
+        let mut call = self.saving(cursor_lua!("cursor_save", "cursor_beat"), at);
+        let reply = self.run(call.key(&self.group.keys.paused)).await?;
+        Ok(reply.map(Reply::parts).map(|[paused, replays]| (paused.count() > 0, replays.count() > 0)))
+    }
+
+    pub(crate) async fn record(
+        &self,
+        at: Bookmark,
+        member: Member,
+        record: &Record,
+        delay: Option<Duration>,
+    ) -> Result<Option<()>> {
+        let mut call = self.saving(cursor_lua!("cursor_save", "cursor_record"), at);
+        call.arg(member.to_string()).arg(record.stored()).arg(or_nothing(delay.map(millis)));
+        Ok(self.run(&call).await?.map(drop))
+    }
+
+    pub(crate) async fn pass(&self, at: Bookmark, member: Member, letter: Option<&DeadLetter>) -> Result<Option<()>> {
+        let mut call = self.saving(cursor_lua!("cursor_save", "cursor_pass"), at);
+        call.key(&self.group.keys.dead).arg(member.to_string()).arg(or_nothing(at.after(member.id).read));
+        letter.inspect(|letter| letter.write(|name, value| _ = call.arg(name).arg(value)));
+        Ok(self.run(&call).await?.map(drop))
+    }
+
+    pub(crate) async fn bridge(&self, at: Bookmark, halts: bool) -> Result<Option<Bridge>> {
+        let mut call = self.saving(cursor_lua!("cursor_save", "cursor_gap"), at);
+        let reply = self.run(call.key(&self.group.keys.gaps).arg(u8::from(halts))).await?;
+        Ok(reply.map(Reply::parts).map(|[gap, position, read, next]| {
+            let ([id, fields], position) = (next.parts(), position.id().unwrap_or(at.position));
+            let (gap, next) = (Gap::parse(&gap.text()), id.id().map(|id| fields.into_entry(id)));
+            Bridge { gap, bookmark: Bookmark { position, read: read.number(), ..at }, next }
+        }))
+    }
+
+    pub(crate) async fn leave(&self, at: Bookmark, cancelled: bool) -> Result<Option<()>> {
+        let mut call = self.saving(cursor_lua!("cursor_save", "cursor_leave"), at);
+        Ok(self.run(call.arg(u8::from(cancelled))).await?.map(drop))
+    }
+
+    pub(crate) async fn first_replay(&self) -> Result<Option<Entry>> {
+        let first = command!("XRANGE", &self.group.keys.replay, "-", "+", "COUNT", 1);
+        Ok(self.group.entries(first).await?.pop())
+    }
+
+    pub(crate) async fn is_drained(&self) -> Result<bool> {
+        Ok(self.group.run(&self.prepare(cursor_lua!("cursor_drained"))).await?.count() == 1)
+    }
+
+    pub(crate) async fn inspect(&self) -> Result<CursorFacts> {
+        let mut call = self.prepare(cursor_lua!("cursor_inspect"));
+        let [now, turn, waiting, gaps] = self.group.run(call.key(&self.group.keys.gaps)).await?.parts();
+        let [owner, until, halted] = turn.parts();
+        let silence = Duration::from_millis((now.count() + millis(self.idle)).saturating_sub(until.count()));
+        Ok(CursorFacts {
+            owner: (!owner.is_nil()).then(|| (owner.text(), silence)),
+            halted: !halted.is_nil(),
+            waiting: waiting.items().filter_map(|member| Member::parse(&member)).collect(),
+            gaps: gaps.items().filter_map(|gap| Gap::parse(&gap.text())).collect(),
+        })
+    }
+
+    /// Puts it after this id, or after the latest entry.
+    pub(crate) async fn reset(&self, after: Option<EntryId>) -> Result<()> {
+        let mut call = self.prepare(cursor_lua!("cursor_reset"));
+        self.group.run(call.arg(after.map_or("$".to_owned(), |id| id.to_string()))).await.map(drop)
+    }
+
+    pub(crate) async fn clear_gaps(&self) -> Result<()> {
+        self.group.store.run(self.group.keys.slot, command!("DEL", &self.group.keys.gaps)).await.map(drop)
+    }
+
+    /// Its dead letters stay.
+    pub(crate) async fn remove(&self) -> Result<()> {
+        let (store, keys) = (&self.group.store, &self.group.keys);
+        store.run(keys.slot, command!("HDEL", StreamKeys::new(&keys.stream).cursors, &keys.group)).await?;
+        store.run(keys.slot, command!("DEL", &keys.turn, &keys.gaps, &keys.retry, &keys.errors)).await.map(drop)
+    }
+}

@@ -40,3 +40,15 @@ need_server() {
   [ -n "${STREAM_RUNTIME_SERVER:-}" ] || command -v valkey-server >/dev/null ||
     need redis-server redis-server=8.8 redis-server redis
 }
+
+need_postgres() {
+  local folder
+  for folder in /usr/lib/postgresql/*/bin; do
+    [ ! -x "$folder/initdb" ] || PATH=$PATH:$folder
+  done
+  command -v initdb >/dev/null && return
+  # Under root it runs as another user, who may not be able to enter the checkout.
+  [ "$(id -u)" -ne 0 ] || local TOOLS=/var/tmp/stream-runtime-tools
+  need initdb postgresql postgresql
+  command -v initdb >/dev/null || PATH=$PATH:$(echo /usr/lib/postgresql/*/bin)
+}

@@ -2,6 +2,7 @@
 
 pub mod journal;
 pub mod mirror;
+pub mod postgres;
 pub mod proxy;
 pub mod raw;
 mod rig;
@@ -22,6 +23,8 @@ mod manual {
         readme "../README.md"
         connecting "../docs/connecting.md"
         handlers "../docs/handlers.md"
+        once "../docs/exactly-once.md"
+        scaling "../docs/scaling.md"
         operating "../docs/operating.md"
         payloads "../docs/payloads.md"
         retries "../docs/retries.md"

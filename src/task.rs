@@ -11,6 +11,8 @@ use crate::wait::{ms, now};
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Task {
     pub n: u64,
+    #[serde(default)]
+    pub key: String,
     /// Milliseconds to wait.
     pub sleep: Option<u64>,
     /// Milliseconds to block the thread.
@@ -81,4 +83,9 @@ pub async fn work(task: Task, delivery: Delivery, State(witness): State<Witness>
             Ok(rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL)?)
         }
     }
+}
+
+#[stream_handler(stream = "orders", group = "workers", order_by = "key")]
+pub async fn work_in_order(task: Task, delivery: Delivery, witness: State<Witness>) -> Result<(), HandlerError> {
+    work(task, delivery, witness).await
 }

@@ -15,7 +15,7 @@ use stream_runtime::{
 use tokio::sync::oneshot;
 
 use crate::journal::{Journal, Note};
-use crate::task::{Witness, work};
+use crate::task::{Witness, work, work_in_order};
 use crate::wait::{SECOND, ms, until};
 
 /// How many threads a worker's handlers run on.
@@ -36,6 +36,9 @@ pub struct Setup {
     pub keep: Option<u64>,
     /// Whether `workers` is a cursor.
     pub cursor: bool,
+    pub ordered: bool,
+    pub partitions: Option<u32>,
+    pub dedupe: Option<Duration>,
 }
 
 impl Setup {
@@ -50,6 +53,9 @@ impl Setup {
             concurrency: 16,
             keep: None,
             cursor: false,
+            ordered: false,
+            partitions: None,
+            dedupe: None,
         }
     }
 
@@ -71,6 +77,10 @@ impl Setup {
     pub fn options(&self, options: Options) -> Options {
         let options = options.retention(self.keep.into_iter().fold(Retention::new(), Retention::max_length));
         let options = if self.cursor { options.cursor("workers") } else { options };
+        let options = self
+            .dedupe
+            .into_iter()
+            .fold(self.partitions.into_iter().fold(options, Options::partitions), Options::dedupe);
         options
             .idle(self.idle)
             .retry(Fixed::new(self.delay))
@@ -79,7 +89,12 @@ impl Setup {
     }
 
     pub fn builder(&self, journal: &Journal) -> Builder {
-        self.bare(&self.url, journal).register(work).configure(work, |options| self.options(options))
+        let (builder, options) = (self.bare(&self.url, journal), |options| self.options(options));
+        if self.ordered {
+            builder.register(work_in_order).configure(work_in_order, options)
+        } else {
+            builder.register(work).configure(work, options)
+        }
     }
 }
 

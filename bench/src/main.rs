@@ -9,6 +9,11 @@ mod common;
 mod delay;
 mod load;
 mod ours;
+mod partitions;
+#[path = "../../src/postgres.rs"]
+#[allow(dead_code, reason = "the tests use the rest")]
+mod postgres;
+mod sql;
 mod peers;
 mod plan;
 mod suite;
@@ -37,6 +42,9 @@ fn main() -> Result<()> {
             "broadcast" => channels::broadcast(&args),
 "channel" => channels::ours(&args).await,
 "subscriber" => channels::bare(&args).await,
+"inbox" => sql::inbox(&args).await,
+"relay" => sql::relay(&args).await,
+"partitions" => partitions::run(&args).await,
 "floor" => floor::floor(&args),
             "naive" => redis_rs::naive(&args).await,
             "tuned" => redis_rs::tuned(&args).await,

@@ -63,6 +63,7 @@ fn mount(args: &Args) -> Builder {
         "batch" => builder.register(batch),
         "noack" => builder.register_with(flat, |options| options.noack()),
 "cursor" => builder.register_with(flat, |options| options.cursor("c")),
+"dedupe" => builder.register_with(flat, |options| options.dedupe(Duration::from_secs(86_400))),
 "waits" => builder.register(waits),
         // The default would spend a minute in waiting for the entries to count as abandoned.
         "impatient" => builder.register_with(flat, |options| options.idle(Duration::from_secs(1))),

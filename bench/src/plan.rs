@@ -96,6 +96,7 @@ pub const PLAN: &[Comparison] = &[
             ("group", "ours 200000 rt=multi"),
             ("noack", "ours 200000 rt=multi handler=noack"),
             ("cursor", "ours 200000 rt=multi handler=cursor"),
+("group with dedupe", "ours 200000 rt=multi handler=dedupe"),
         ],
     },
     Comparison {
@@ -103,6 +104,42 @@ pub const PLAN: &[Comparison] = &[
         rounds: 5,
         figures: &["msg_s", "client_us", "rss_mb"],
         contenders: &[("redis crate subscriber", "subscriber 200000 rt=multi"), ("channel handler", "channel 200000 rt=multi")],
+    },
+Comparison {
+        title: "Partitions and order, over 10,000 keys",
+        rounds: 5,
+        figures: &["msg_s", "server_us", "rss_mb"],
+        contenders: &[
+            ("one stream", "partitions 200000 rt=multi"),
+            ("8 partitions", "partitions 200000 rt=multi partitions=8"),
+            ("order_by", "partitions 200000 rt=multi ordered=1"),
+            ("8 partitions and order_by", "partitions 200000 rt=multi partitions=8 ordered=1"),
+        ],
+    },
+    Comparison {
+        title: "24 partitions on a Cluster",
+        rounds: 3,
+        figures: &["server_us", "adding_us", "least_share", "most_share"],
+        contenders: &[
+            ("1 node", "partitions 200000 rt=multi partitions=24 nodes=1"),
+            ("3 nodes", "partitions 200000 rt=multi partitions=24 nodes=3"),
+        ],
+    },
+    Comparison {
+        title: "The inbox on PostgreSQL",
+        rounds: 5,
+        figures: &["msg_s"],
+        contenders: &[("by hand", "inbox 8000 rt=multi database=POSTGRES by_hand=1"), ("inbox", "inbox 8000 rt=multi database=POSTGRES")],
+    },
+    Comparison {
+        title: "The outbox relay on PostgreSQL",
+        rounds: 3,
+        figures: &["msg_s", "rss_mb"],
+        contenders: &[
+            ("one by one", "relay 2000 rt=multi database=POSTGRES by_hand=1"),
+            ("relay, 100,000 rows", "relay 100000 rt=multi database=POSTGRES"),
+            ("relay, 1,000,000 rows", "relay 1000000 rt=multi database=POSTGRES"),
+        ],
     },
 Comparison {
  title: "Publishing, pipelined",

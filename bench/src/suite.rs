@@ -13,13 +13,15 @@ pub fn run(word: &str) -> Result<()> {
     let starting = TestServer::start_with(["--slowlog-log-slower-than", "500", "--slowlog-max-len", "10000"]);
     let server = tokio::runtime::Runtime::new()?.block_on(starting);
     let delayed = delay::start(server.port())?;
-    let chosen: Vec<_> = PLAN.iter().filter(|it| it.title.to_lowercase().contains(&word.to_lowercase())).collect();
+    let database = std::cell::LazyCell::new(|| crate::postgres::Database::start(true));
+let chosen: Vec<_> = PLAN.iter().filter(|it| it.title.to_lowercase().contains(&word.to_lowercase())).collect();
     ensure!(!chosen.is_empty(), "no comparison has {word:?} in its title");
     for comparison in chosen {
         let mut runs = vec![Vec::new(); comparison.contenders.len()];
         for _ in 0..comparison.rounds {
             for ((_, line), runs) in comparison.contenders.iter().zip(&mut runs) {
-                runs.push(run_one(&line.replace("DELAYED", &delayed), &server.url())?);
+                let line = if line.contains("POSTGRES") { line.replace("POSTGRES", &database.url()) } else { line.replace("DELAYED", &delayed) };
+                runs.push(run_one(&line, &server.url())?);
             }
         }
         let medians = print(comparison, &runs)?;
@@ -71,7 +73,10 @@ fn heading(figure: &str) -> &str {
         "ideal_msg_s" => "Concurrency / measured wait",
         "client_us" => "Client µs each",
         "server_us" => "Server µs each",
-        "rss_mb" => "Peak MiB",
+        "adding_us" => "Server µs to add one",
+"least_share" => "Least % on a node",
+"most_share" => "Most % on a node",
+"rss_mb" => "Peak MiB",
         "p50_us" => "Median µs",
         "p99_us" => "99th percentile µs",
         "longest_command_ms" => "Longest command, ms",

@@ -53,17 +53,27 @@ pub(crate) fn registration(options: &Options, handler: &Handler) -> TokenStream 
 }
 
 fn bind(found: &Root, options: &Options, handler: &Handler) -> TokenStream {
-    let Handler { name: function, arguments, output, .. } = handler;
+    let Handler { name: function, arguments, inbox, output, .. } = handler;
     let [binder, payload, run] = ["binder", "payload", "run"].map(|name| local(name, Span::call_site()));
     let names: Vec<_> = (0..arguments.len()).map(|at| local(&format!("argument_{at}"), Span::call_site())).collect();
-    let providers = arguments.iter().map(|argument| {
-        let root = found.at(argument.span());
-        quote_spanned!(argument.span()=> #root::__private::bind::<#argument>)
+    let providers = arguments.iter().enumerate().map(|(at, argument)| match found.at(argument.span()) {
+        _ if Some(at) == *inbox => quote_spanned!(argument.span()=> <#argument>::__bind),
+        root => quote_spanned!(argument.span()=> #root::__private::bind::<#argument>),
     });
     let (decoder, root) = (decoder(found, options, handler), found.at(output.span()));
     let outcome = quote_spanned!(output.span()=> #root::__private::outcome::<#output>);
     let root = found.at(function.span());
-    let running = quote_spanned!(function.span()=> #root::__private::boxed(async move { #outcome(#function(#payload, #(#names),*).await) }));
+    let passed =
+        names.iter().enumerate().map(|(at, name)| if Some(at) == *inbox { quote!(&mut #name) } else { quote!(#name) });
+    let mut body = quote_spanned!(function.span()=> #outcome(#function(#payload, #(#passed),*).await));
+    if let Some(name) = inbox.map(|at| &names[at]) {
+        body = quote! {
+            let ::core::option::Option::Some(mut #name) = #name.begin().await else { return ::core::result::Result::Ok(()) };
+            #body?;
+            #root::__private::commit(#name).await
+        };
+    }
+    let running = quote_spanned!(function.span()=> #root::__private::boxed(async move { #body }));
     let call = if options.get("batch").is_some() { quote!(batched) } else { quote!(each) };
     quote! {
         |#binder| {
@@ -86,7 +96,7 @@ fn decoder(found: &Root, options: &Options, handler: &Handler) -> TokenStream {
         }
         None => quote_spanned!(payload.span()=> #root::Fields),
     };
-    let fields = ["idempotency_key"].into_iter().filter_map(|name| options.get(name));
+    let fields = ["idempotency_key", "order_by"].into_iter().filter_map(|name| options.get(name));
     let fields = fields.map(|Setting { name, value, span, .. }| {
         let (root, payload) = (found.at(*span), local("payload", *span));
         quote_spanned!(*span=> .#name(|#payload| #root::__private::key(&#payload.#value)))

@@ -11,8 +11,8 @@ use crate::options::{Attribute, Options};
 /// Makes an async function the handler of a stream's entries.
 ///
 /// The function stays as written, so a unit test can call it. Its first argument is the payload: whatever its codec
-/// decodes, or the raw `Entry`. The rest, in any order, are `State<T>`, `Delivery` and `Publisher`. It returns `()` or
-/// `Result<(), E>`, where `E` converts into `HandlerError`.
+/// decodes, or the raw `Entry`. The rest, in any order, are `State<T>`, `Delivery`, `Publisher` and `&mut Inbox<Db>`.
+/// It returns `()` or `Result<(), E>`, where `E` converts into `HandlerError`.
 ///
 /// | Option | Default | Meaning |
 /// |---|---|---|
@@ -32,6 +32,10 @@ use crate::options::{Attribute, Options};
 /// | `noack` | off | A bare flag. At most once: nothing is pending, retried or dead-lettered |
 /// | `cursor` | off | In place of `group`: every entry in order, from a position saved under this name |
 /// | `stop_on_gap` | off | A bare flag. A cursor halts where history was trimmed, until it is reset |
+/// | `dedupe` | off | `"24h"`: skip an entry whose idempotency key has succeeded within that time |
+/// | `inbox_window` | keep all | `"30d"`: prune the records of the handler's `Inbox` after that time |
+/// | `partitions` | off | Read a stream that is spread over this many, at most 256 |
+/// | `order_by` | off | A field of the payload. Entries with the same value run in order, across all processes |
 /// | `batch` | off | Up to this many entries a run. The payload is a `Vec<T>` |
 #[proc_macro_attribute]
 pub fn stream_handler(options: TokenStream, item: TokenStream) -> TokenStream {

@@ -48,6 +48,10 @@ const STREAM_OPTIONS: &[(&str, Kind, &str)] = &[
     ("noack", Kind::Flag, ""),
     ("cursor", Kind::Name, "\"projection\""),
     ("stop_on_gap", Kind::Flag, ""),
+    ("dedupe", Kind::Duration(1), "\"24h\""),
+    ("inbox_window", Kind::Duration(1000), "\"30d\""),
+    ("partitions", Kind::Number(1), "8"),
+    ("order_by", Kind::Field, "\"account_id\""),
 ];
 
 const CHANNEL_OPTIONS: &[(&str, Kind, &str)] = &[
@@ -67,6 +71,9 @@ const CONFLICTS: &[(&str, &[&str], &str)] = &[
     ("noack", &["max_retries", "retry", "alert_after"], "nothing is retried"),
     ("noack", &["dead_letter", "dead_letter_retention"], "nothing is dead-lettered"),
     ("noack", &["idle"], "nothing is pending, so nothing is taken over"),
+    ("noack", &["dedupe", "order_by"], "nothing is settled in Redis"),
+    ("cursor", &["partitions", "order_by"], "a cursor runs one stream in order; use a group with `order_by`"),
+    ("partitions", &["dead_letter"], "each partition has its dead letters in its own slot"),
     ("channel", &["pattern"], "a handler has one subscription"),
     ("pattern", &["sharded"], "Redis has no patterns for sharded channels"),
 ];

@@ -10,6 +10,8 @@ pub(crate) struct Handler {
     /// What the codec decodes: the first argument, or the item of a batch or notice.
     pub(crate) payload: Type,
     pub(crate) arguments: Vec<Type>,
+    /// Which of them is taken as `&mut Inbox<..>`.
+    pub(crate) inbox: Option<usize>,
     pub(crate) output: Type,
 }
 
@@ -55,7 +57,28 @@ impl Handler {
             ReturnType::Default => syn::parse_quote!(()),
             ReturnType::Type(_, output) => *output,
         };
-        Ok(Self { name: signature.ident, payload, arguments, output })
+        let inbox = inbox(&arguments, options)?;
+        Ok(Self { name: signature.ident, payload, arguments, inbox, output })
+    }
+}
+
+const LENT: &str = "the inbox is lent, so that the runtime can commit it; take `&mut Inbox<..>`";
+
+fn is_inbox(written: &Type) -> bool {
+    is_named(written, "Inbox") && inner(written).is_some()
+}
+
+fn inbox(arguments: &[Type], options: &Options) -> Result<Option<usize>> {
+    let mut inboxes = arguments.iter().enumerate().filter(|(_, argument)| is_inbox(argument));
+    match (inboxes.next(), inboxes.next(), options.get("inbox_window")) {
+        (_, Some((_, second)), _) => refuse(second, "two transactions cannot commit together; take one inbox"),
+        (Some((_, inbox)), ..) if options.get("batch").is_some() || options.attribute == Attribute::Channel => {
+            refuse(inbox, "an inbox records one entry's idempotency key, which a batch or a message has not; remove it")
+        }
+        (None, _, Some(window)) => {
+            refuse(&window.name, "this handler has no inbox; take `&mut Inbox<..>`, or remove this")
+        }
+        (inbox, ..) => Ok(inbox.map(|(at, _)| at)),
     }
 }
 
@@ -63,6 +86,9 @@ fn owned(argument: &Type) -> Result<Type> {
     match argument {
         Type::Group(group) => owned(&group.elem),
         Type::ImplTrait(_) => refuse(argument, "a handler cannot be generic; name a concrete type"),
+        Type::Reference(lent) if lent.mutability.is_some() && is_inbox(&lent.elem) => Ok((*lent.elem).clone()),
+        Type::Reference(lent) if is_inbox(&lent.elem) => refuse(argument, LENT),
+        _ if is_inbox(argument) => refuse(argument, LENT),
         Type::Reference(_) => refuse(argument, "a handler owns its arguments; remove the `&`"),
         _ => Ok(argument.clone()),
     }

@@ -5,11 +5,19 @@ use std::sync::Arc;
 use crate::entry::{self, DeadLetter, Entry, EntryId};
 
 /// The names under which a handler is mounted.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Origin {
     pub(crate) handler: &'static str,
     pub(crate) stream: String,
     pub(crate) group: String,
+    /// The stream in which its ids are unique: its own, or a partition.
+    pub(crate) source: String,
+}
+
+impl Origin {
+    pub(crate) fn new(handler: &'static str, stream: String, group: String) -> Self {
+        Self { handler, source: stream.clone(), stream, group }
+    }
 }
 
 /// A handler argument that describes this run: which entry, which attempt, under which key.
@@ -25,13 +33,13 @@ pub struct Delivery {
 impl Delivery {
     /// A first delivery, for a unit test.
     pub fn new(stream: impl Into<String>, group: impl Into<String>, entry: Entry) -> Self {
-        Self::of(Arc::new(Origin { handler: "", stream: stream.into(), group: group.into() }), entry, None)
+        Self::of(Arc::new(Origin::new("", stream.into(), group.into())), entry, None)
     }
 
     pub(crate) fn of(origin: Arc<Origin>, entry: Entry, key: Option<String>) -> Self {
         let key = key
             .or_else(|| event_id(&entry).map(str::to_owned))
-            .unwrap_or_else(|| default_key(&origin.stream, &origin.group, entry.id()));
+            .unwrap_or_else(|| default_key(&origin.source, &origin.group, entry.id()));
         Self { origin, entry, attempt: 1, delivery_count: 1, key }
     }
 
@@ -66,7 +74,7 @@ impl Delivery {
     /// A key that is the same for every run of this event, to pass on to an outside service.
     ///
     /// It is the payload field that the option `idempotency_key` names, else the producer's event id, else
-    /// `<stream>:<group>:<id>`.
+    /// `<stream>:<group>:<id>`, with the name of the partition if there are any.
     pub fn idempotency_key(&self) -> &str {
         &self.key
     }

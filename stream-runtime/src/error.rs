@@ -55,6 +55,16 @@ pub enum Error {
     #[non_exhaustive]
     TooLarge { size: usize, limit: usize },
 
+    /// A stream has another number of partitions than this program says, or the number cannot work.
+    #[error("{problem}")]
+    #[non_exhaustive]
+    Partitions { problem: String },
+
+    /// The database of an inbox or outbox failed. The source is a `sqlx::Error`.
+    #[error("the database failed: {source}{advice}")]
+    #[non_exhaustive]
+    Database { source: Box<dyn std::error::Error + Send + Sync>, advice: &'static str },
+
     /// An operator named a stream or group that does not exist.
     #[error("there is no {what}; those that exist: {others}")]
     #[non_exhaustive]

@@ -42,6 +42,8 @@ mod readable;
 mod report;
 mod retry;
 mod runtime;
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+pub mod sql;
 mod store;
 mod sync;
 #[cfg(feature = "testing")]
@@ -64,13 +66,16 @@ pub use crate::delivery::Delivery;
 pub use crate::entry::{DeadLetter, DeadReason, Entry, EntryId, Gap, ParseIdError};
 pub use crate::error::Error;
 pub use crate::handler::{Notice, Options, State};
-pub use crate::publisher::Publisher;
+pub use crate::publisher::{Partitioned, Publisher};
 pub use crate::report::{Event, EventKind, HandlerState, HandlerStatus};
 pub use crate::retry::{
     Exponential, Failure, FailureKind, Fixed, HandlerError, MarkedError, ResultExt, RetryDecision, RetryPolicy,
     Schedule,
 };
 pub use crate::runtime::{Builder, Handle, Runtime};
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+#[doc(no_inline)]
+pub use crate::sql::Inbox;
 pub use crate::store::{ConnectOptions, Credentials};
 #[cfg(feature = "testing")]
 pub use crate::testing::TestServer;

@@ -5,6 +5,8 @@ pub use inventory::submit;
 pub use crate::handler::argument::{Binder, Run, bind};
 pub use crate::handler::callable::{Bound, Decoder, boxed, key, outcome};
 pub use crate::handler::registration::{Registration, type_of};
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+pub use crate::sql::inbox::{Opening, commit};
 #[cfg(feature = "__fuzz")]
 pub use crate::store::read::fuzz::parse_in_pieces;
 

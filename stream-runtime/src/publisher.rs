@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -6,10 +7,12 @@ use serde::Serialize;
 use crate::Error;
 use crate::codec::{Encode, Fields, Json, Message};
 use crate::entry::EntryId;
+use crate::store::partitions::Partition;
 use crate::store::{ConnectOptions, Store};
 
 /// Entries in one round trip.
 const PIPELINE: usize = 2048;
+pub(crate) const MAX_ENTRY_BYTES: usize = 64 << 20;
 
 /// Adds entries to streams. Clones share one connection, and a handler can take it as an argument.
 ///
@@ -41,7 +44,7 @@ impl Publisher {
     }
 
     pub(crate) fn over(store: Store) -> Self {
-        Self { store, max_entry_bytes: 64 << 20, channel_prefix: "".into() }
+        Self { store, max_entry_bytes: MAX_ENTRY_BYTES, channel_prefix: "".into() }
     }
 
     /// Refuses an entry whose names and values are larger than this. The default is 64 MiB.
@@ -85,7 +88,7 @@ impl Publisher {
         messages: impl IntoIterator<Item = Message>,
     ) -> Result<Vec<EntryId>, Error> {
         let messages = traced(messages);
-        messages.iter().try_for_each(|message| self.check_size(message))?;
+        messages.iter().try_for_each(|message| check_size(message, self.max_entry_bytes))?;
         let mut ids = Vec::with_capacity(messages.len());
         for chunk in messages.chunks(PIPELINE) {
             for added in self.store.add(stream, chunk).await {
@@ -107,18 +110,22 @@ impl Publisher {
 
     async fn broadcast<T: Serialize + ?Sized>(&self, channel: &str, value: &T, sharded: bool) -> Result<(), Error> {
         let message = Json::field("").encode(value)?;
-        self.check_size(&message)?;
+        check_size(&message, self.max_entry_bytes)?;
         let json = message.stored_fields().next().map_or(&[][..], |(_, json)| json);
         Ok(self.store.notify(&format!("{}{channel}", self.channel_prefix), json, sharded).await?)
     }
 
-    fn check_size(&self, message: &Message) -> Result<(), Error> {
-        let limit = self.max_entry_bytes;
-        if message.stored_size() > limit && message.size() > limit {
-            return Err(Error::TooLarge { size: message.size(), limit });
-        }
-        Ok(())
+    /// A handle that spreads entries over the partitions of a stream by their keys. This does no I/O.
+    pub fn partitioned(&self, stream: impl Into<String>, partitions: u32) -> Partitioned {
+        Partitioned { publisher: self.clone(), stream: stream.into(), partitions }
     }
+}
+
+pub(crate) fn check_size(message: &Message, limit: usize) -> Result<(), Error> {
+    if message.stored_size() > limit && message.size() > limit {
+        return Err(Error::TooLarge { size: message.size(), limit });
+    }
+    Ok(())
 }
 
 /// Gives each message the trace context of the current span.
@@ -133,5 +140,52 @@ pub(crate) fn traced(messages: impl IntoIterator<Item = Message>) -> Vec<Message
 impl fmt::Debug for Publisher {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Publisher").finish_non_exhaustive()
+    }
+}
+
+/// Publishes to a partitioned stream, from [`Publisher::partitioned`]. Entries with one key go to one partition.
+///
+/// The first use records the number of partitions in Redis. Another number is an error.
+#[derive(Clone, Debug)]
+pub struct Partitioned {
+    publisher: Publisher,
+    stream: String,
+    partitions: u32,
+}
+
+impl Partitioned {
+    /// Adds a struct or a map as an entry of flat [`Fields`]. Its id is unique only within its partition.
+    pub async fn publish<T: Serialize + ?Sized>(&self, key: impl AsRef<[u8]>, value: &T) -> Result<EntryId, Error> {
+        self.send(key, Fields.encode(value)?).await
+    }
+
+    /// Adds a [`Message`].
+    pub async fn send(&self, key: impl AsRef<[u8]>, message: Message) -> Result<EntryId, Error> {
+        Ok(self.send_all([(key, message)]).await?.pop().unwrap_or_default())
+    }
+
+    /// Adds many messages, each with its key, as [`Publisher::send_all`] does.
+    pub async fn send_all<K: AsRef<[u8]>>(
+        &self,
+        messages: impl IntoIterator<Item = (K, Message)>,
+    ) -> Result<Vec<EntryId>, Error> {
+        let (mut partitions, mut ids) = (BTreeMap::<_, (Vec<_>, Vec<_>)>::new(), Vec::new());
+        for (key, message) in messages {
+            check_size(&message, self.publisher.max_entry_bytes)?;
+            let (places, messages) =
+                partitions.entry(Partition::of_key(&self.stream, self.partitions, key.as_ref())?.index).or_default();
+            places.push(ids.len());
+            messages.push(message);
+            ids.push(EntryId::ZERO);
+        }
+        let send = |(index, (places, messages)): (u32, (Vec<usize>, Vec<Message>))| async move {
+            let name = Partition { stream: &self.stream, index, count: self.partitions }.name();
+            self.publisher.store.agree(&name).await?;
+            Ok::<_, Error>(places.into_iter().zip(self.publisher.send_all(&name, messages).await?))
+        };
+        for sent in futures_util::future::join_all(partitions.into_iter().map(send)).await {
+            sent?.for_each(|(place, id)| ids[place] = id);
+        }
+        Ok(ids)
     }
 }

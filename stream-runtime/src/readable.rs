@@ -3,6 +3,8 @@
 use std::fmt::Write;
 use std::time::Duration;
 
+pub use crate::text::hex;
+
 /// Whether a character can drive a terminal, or reorder or hide the text around it.
 pub fn is_unsafe(letter: char) -> bool {
     letter.is_control()
@@ -19,11 +21,6 @@ pub fn escaped(value: impl AsRef<[u8]>) -> String {
         chunk.invalid().iter().for_each(|byte| _ = write!(line, "\\x{byte:02x}"));
     }
     line
-}
-
-/// Bytes as pairs of hex digits.
-pub fn hex(value: &[u8]) -> String {
-    value.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// A time by its two largest units, such as `3m 12s`, or a dash for none.

@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 
 /// Makes a name safe to join with `:`.
 pub(crate) fn escape_colons(name: &str) -> String {
-    name.replace('%', "%25").replace(':', "%3A")
+    if name.contains(['%', ':']) { name.replace('%', "%25").replace(':', "%3A") } else { name.to_owned() }
 }
 
 /// At most `limit` bytes of `text`, ending in `…` if any were left out.
@@ -16,6 +16,12 @@ pub(crate) fn cut(mut text: String, limit: usize) -> String {
         text.push('…');
     }
     text
+}
+
+/// Bytes as pairs of hex digits.
+#[allow(unreachable_pub, reason = "only some features export it")]
+pub fn hex(value: &[u8]) -> String {
+    value.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// The start of a value, quoted and with control characters escaped.

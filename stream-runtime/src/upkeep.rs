@@ -3,16 +3,24 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
+
 use crate::admin::{GroupStatus, Trimmed, status};
 use crate::handler::Handler;
 use crate::report::{EventKind, Gauges};
 use crate::store::keys::Keys;
 use crate::store::{Result, Store};
+use crate::sync::lock;
 
 const MAX_INTERVAL: Duration = Duration::from_secs(15);
 
 /// `lanes` are the streams that the handler reads.
 pub(crate) async fn run(handler: Arc<Handler>, store: Store, lanes: Vec<Arc<Keys>>) {
+    let chore = lock(&handler.chore).take();
+    tokio::join!(keep(handler, store, lanes), OptionFuture::from(chore));
+}
+
+async fn keep(handler: Arc<Handler>, store: Store, lanes: Vec<Arc<Keys>>) {
     let (options, gauges) = (&handler.options, Gauges::new(&handler.reporter.origin));
     let interval = options.idle.min(options.alert_age.unwrap_or(Duration::MAX)).min(MAX_INTERVAL * 4) / 4;
     let mut upkeep = Upkeep { handler: &handler, store, lanes, gauges, overdue: false, held_by: None };
@@ -41,10 +49,9 @@ struct Upkeep<'a> {
 
 impl Upkeep<'_> {
     async fn step(&mut self) -> Result<()> {
-        if self.gauges.are_recorded() || self.handler.options.alert_age.is_some() {
-            self.measure().await?;
-        }
-        self.trim().await
+        let is_wanted = self.gauges.are_recorded() || self.handler.options.alert_age.is_some();
+        let measured = if is_wanted { self.measure().await } else { Ok(()) };
+        self.trim().await.and(measured)
     }
 
     async fn measure(&mut self) -> Result<()> {
@@ -67,14 +74,19 @@ impl Upkeep<'_> {
 
     async fn trim(&mut self) -> Result<()> {
         let (options, mut all) = (&self.handler.options, Trimmed::default());
+        // A partition that is out of reach must not keep the others from being trimmed.
+        let mut result = Ok(());
         for keys in &self.lanes {
-            all.add(options.retention.apply(&self.store, &keys.stream, &keys.group).await?);
-            all.add(options.dead_letter_retention.apply(&self.store, &keys.dead, "").await?);
+            for (window, stream, required) in
+                [(options.retention, &keys.stream, &*keys.group), (options.dead_letter_retention, &keys.dead, "")]
+            {
+                result = window.apply(&self.store, stream, required).await.map(|trimmed| all.add(trimmed)).and(result);
+            }
         }
         if all.removed > 0 || all.held_by != self.held_by {
             self.held_by.clone_from(&all.held_by);
             self.handler.reporter.emit(EventKind::Trimmed { removed: all.removed, held_by: all.held_by });
         }
-        Ok(())
+        result
     }
 }

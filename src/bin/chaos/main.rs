@@ -2,10 +2,12 @@
 //!
 //! `chaos [seed] [entries] [faults] [story]`
 
+mod bank;
 mod channel;
 mod cursor;
 mod group;
 mod ledger;
+mod order;
 mod storm;
 
 use std::process::ExitCode;
@@ -27,6 +29,8 @@ pub struct Plan {
 enum Role {
     Worker(Setup),
     Mirror(Setup),
+    /// With the URL of its database, and whether it has an inbox.
+    Bank(Setup, String, bool),
 }
 
 impl Role {
@@ -38,6 +42,7 @@ impl Role {
         let journal = Journal::of_child();
         Ok(match self {
             Self::Worker(setup) => worker::serve(setup.builder(&journal)),
+            Self::Bank(setup, database, has_inbox) => bank::play(&setup, &database, has_inbox),
             Self::Mirror(setup) => worker::serve(mirror::builder(&setup, &journal)),
         }?)
     }
@@ -46,7 +51,17 @@ impl Role {
 /// Gives the promises that were broken.
 type Story = fn(Plan) -> Vec<String>;
 
-const STORIES: &[(&str, Story)] = &[("group", group::run), ("cursor", cursor::run), ("channel", channel::run)];
+/// This story must fail, so it runs only when it is named.
+const CONTROL: &str = "bank-without-inbox";
+
+const STORIES: &[(&str, Story)] = &[
+    ("group", group::run),
+    ("cursor", cursor::run),
+    ("channel", channel::run),
+    ("order", order::run),
+    ("bank", |plan| bank::run(plan, true)),
+    (CONTROL, |plan| bank::run(plan, false)),
+];
 
 fn main() -> anyhow::Result<ExitCode> {
     if let Some(role) = worker::orders_from_parent::<Role>() {
@@ -56,7 +71,7 @@ fn main() -> anyhow::Result<ExitCode> {
     let plan =
         Plan { seed: number(1, fastrand::u64(..1000))?, entries: number(2, 50_000)?, faults: number(3, 60)? as u32 };
     let chosen: Vec<_> =
-        STORIES.iter().filter(|(name, _)| std::env::args().nth(4).is_none_or(|it| it == *name)).collect();
+        STORIES.iter().filter(|(name, _)| std::env::args().nth(4).map_or(*name != CONTROL, |it| it == *name)).collect();
     anyhow::ensure!(!chosen.is_empty(), "the stories are {:?}", Vec::from_iter(STORIES.iter().map(|(name, _)| name)));
     let mut exit = ExitCode::SUCCESS;
     for (name, story) in chosen {

@@ -22,6 +22,8 @@ pub enum Kind {
     FrozenSockets,
     DeniedWrites,
     Restart,
+    /// What the story has added: a database that crashes, or a slot that migrates.
+    Own,
 }
 
 #[derive(Debug)]
@@ -51,6 +53,9 @@ pub struct Storm {
     launch: Launch,
     rng: Rng,
     denied_until: Option<Duration>,
+    /// Each as often as it is to come.
+    kinds: Vec<Kind>,
+    own: Box<dyn FnMut()>,
 }
 
 impl Storm {
@@ -64,7 +69,29 @@ impl Storm {
             Worker { name: name.to_owned(), process: launch(url(&proxy), name), proxy, under: None }
         };
         let (workers, rng) = (["a", "b", "c"].map(worker).into(), Rng::with_seed(seed));
-        Self { workers, rig, faults: Vec::new(), launch: Box::new(launch), rng, denied_until: None }
+        use Kind::*;
+        let kinds =
+            [(Kill, 4), (Stop, 4), (Terminate, 3), (Cut, 4), (FrozenSockets, 2), (DeniedWrites, 2), (Restart, 1)];
+        let kinds: Vec<_> = kinds.into_iter().flat_map(|(kind, weight)| vec![kind; weight]).collect();
+        Self {
+            workers,
+            rig,
+            faults: Vec::new(),
+            launch: Box::new(launch),
+            rng,
+            denied_until: None,
+            kinds,
+            own: Box::new(|| {}),
+        }
+    }
+
+    pub fn only(&mut self, kinds: &[Kind]) {
+        self.kinds.retain(|kind| kinds.contains(kind));
+    }
+
+    pub fn also(&mut self, fault: impl FnMut() + 'static) {
+        self.own = Box::new(fault);
+        self.kinds.extend([Kind::Own; 2]);
     }
 
     /// Strikes this often, and returns once every fault has passed.
@@ -82,10 +109,7 @@ impl Storm {
 
     fn strike(&mut self) {
         use Kind::*;
-        let kinds =
-            [(Kill, 4), (Stop, 4), (Terminate, 3), (Cut, 4), (FrozenSockets, 2), (DeniedWrites, 2), (Restart, 1)];
-        let kinds: Vec<_> = kinds.into_iter().flat_map(|(kind, weight)| vec![kind; weight]).collect();
-        let (kind, at, from) = (kinds[self.rng.usize(..kinds.len())], self.rng.usize(..3), now());
+        let (kind, at, from) = (self.kinds[self.rng.usize(..self.kinds.len())], self.rng.usize(..3), now());
         let (mut time, worker) = (IDLE.mul_f64(0.2 + self.rng.f64() * 2.0), &mut self.workers[at]);
         match kind {
             DeniedWrites => {
@@ -96,6 +120,7 @@ impl Storm {
                 self.rig.restart();
                 time = now() - from + IDLE / 2;
             }
+            Own => (self.own)(),
             _ if worker.under.is_some() => return,
             Kill => worker.process.signal(Signal::KILL),
             Stop => worker.process.signal(Signal::STOP),
@@ -146,13 +171,16 @@ impl Storm {
     }
 
     /// Kills the workers once they are done, or have run nothing for 30 s. Then the journal is complete.
-    pub fn disperse_when(&mut self, mut is_done: impl FnMut() -> bool) {
+    pub fn disperse_when(&mut self, is_done: impl FnMut() -> bool) {
+        let journal = self.rig.journal.clone();
+        self.disperse_after(|| journal.run_count(), is_done);
+    }
+
+    pub fn disperse_after(&mut self, runs: impl Fn() -> usize, mut is_done: impl FnMut() -> bool) {
         let mut progress = (0, now());
         while !is_done() && now() - progress.1 < 30 * SECOND {
-            std::thread::sleep(ms(200));
-            if self.rig.journal.run_count() > progress.0 {
-                progress = (self.rig.journal.run_count(), now());
-            }
+            std::thread::sleep(ms(500));
+            progress = Some((runs(), now())).filter(|(runs, _)| *runs > progress.0).unwrap_or(progress);
         }
         self.workers.clear();
     }

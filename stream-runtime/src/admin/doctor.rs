@@ -5,6 +5,7 @@ use serde::Serialize;
 use super::GroupStatus;
 use crate::entry::EntryId;
 use crate::store::operate::{GroupRow, ServerFacts, StreamFacts};
+use crate::store::partitions::Partition;
 
 /// Something that needs attention, and its fix.
 #[derive(Clone, Debug, Serialize)]
@@ -94,13 +95,21 @@ pub(super) fn of_group(stream: &StreamFacts, row: &GroupRow, deleted: u64, statu
             .then(|| (Warning, "no_live_consumer", "it has no live consumer".to_owned(), start)),
         (status.dead > 0).then(|| {
             let fix = "see why with `streamctl dead list`, and then replay or purge them";
-            (Notice, "dead_letters", format!("it has dead letters: {}", status.dead), fix)
+            (Notice, "dead_letters", "it has dead letters".to_owned(), fix)
         }),
         status
             .paused
             .then(|| (Notice, "paused", "it is paused".to_owned(), "run `streamctl resume` when it may go on")),
     ];
-    about(&format!("{} {} of {}", if row.is_cursor { "cursor" } else { "group" }, row.name, stream.name), diagnoses)
+    about(
+        &format!(
+            "{} {} of {}",
+            if row.is_cursor { "cursor" } else { "group" },
+            row.name,
+            Partition::parse(&stream.name).map_or(stream.name.as_str(), |it| it.stream)
+        ),
+        diagnoses,
+    )
 }
 
 /// Redis forgets such a loss at the group's next read.

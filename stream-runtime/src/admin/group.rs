@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::fmt;
 use std::time::Duration;
 
@@ -5,6 +6,7 @@ use super::{Admin, Retention, Trimmed, not_found};
 use crate::Error;
 use crate::store::group::GroupStore;
 use crate::store::keys::Keys;
+use crate::store::partitions::names;
 
 /// Operates one group or cursor, from [`Admin::group`].
 #[derive(Clone)]
@@ -18,17 +20,24 @@ pub struct GroupAdmin {
 impl Admin {
     /// Finds a group or a cursor, or the dead letters that it has left.
     pub async fn group(&self, stream: &str, group: &str) -> Result<GroupAdmin, Error> {
-        let lane = |dead| GroupStore::new(self.store.clone(), Keys::new(stream, group, dead), "");
-        let facts = lane(None).inspect().await?;
-        let lane = lane(Some(&facts.dead));
-        if !facts.known && lane.count_letters(&facts.dead).await? == 0 {
-            let found = self.existing(stream).await?;
-            let names = found.groups.into_iter().chain(found.cursors).map(|row| row.name);
-            if !names.clone().any(|name| name == group) {
-                return Err(not_found(format!("group {group:?} of stream {stream:?}"), names));
+        let mut found = GroupAdmin { lanes: Vec::new(), idle: None, known: false };
+        let mut has_letters = false;
+        for name in names(stream, self.store.partition_count(stream).await?) {
+            let lane = |dead| GroupStore::new(self.store.clone(), Keys::new(&name, group, dead), "");
+            let facts = lane(None).inspect().await?;
+            has_letters |= !facts.known && lane(None).count_letters(&facts.dead).await? > 0;
+            (found.idle, found.known) = (found.idle.or(facts.idle), found.known || facts.known);
+            found.lanes.push(lane(Some(&facts.dead)));
+        }
+        if !found.known && !has_letters {
+            let rows =
+                self.parts(stream).await?.into_iter().flat_map(|part| part.groups.into_iter().chain(part.cursors));
+            let groups = BTreeSet::from_iter(rows.map(|row| row.name));
+            if !groups.contains(group) {
+                return Err(not_found(format!("group {group:?} of stream {stream:?}"), groups.into_iter()));
             }
         }
-        Ok(GroupAdmin { lanes: vec![lane], idle: facts.idle, known: facts.known })
+        Ok(found)
     }
 }
 

@@ -6,13 +6,16 @@ mod cursor;
 mod dead;
 mod doctor;
 mod group;
+mod partitions;
 mod pending;
 mod retention;
 pub(crate) mod status;
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 
@@ -20,11 +23,13 @@ pub use self::cursor::CursorStatus;
 pub use self::dead::{ErrorCount, Filter, Letter, Progress};
 pub use self::doctor::{Finding, Severity};
 pub use self::group::GroupAdmin;
+pub use self::partitions::PartitionStatus;
 pub use self::pending::{IdleSpread, PendingEntry, Retried};
 pub use self::retention::{Retention, Trimmed};
 pub use self::status::{ConsumerStatus, GroupStatus, Overview, StreamStatus};
 use crate::Error;
 use crate::store::operate::StreamFacts;
+use crate::store::partitions::{Partition, names};
 use crate::store::{ConnectOptions, Store};
 
 const MAX_STREAMS: usize = 5000;
@@ -68,7 +73,9 @@ impl Admin {
 
     /// Describes one stream.
     pub async fn status(&self, stream: &str) -> Result<StreamStatus, Error> {
-        Ok(status::of_stream(&self.store, &self.existing(stream).await?).await?)
+        let parts = self.parts(stream).await?;
+        let parts = try_join_all(parts.iter().map(|part| status::of_stream(&self.store, part))).await?;
+        Ok(partitions::merged(parts).remove(0))
     }
 
     /// What endangers entries, gravest first.
@@ -86,8 +93,19 @@ impl Admin {
 
     /// Removes the entries outside a window that no group has pending or unread.
     pub async fn trim(&self, stream: &str, retention: Retention) -> Result<Trimmed, Error> {
-        self.existing(stream).await?;
-        Ok(retention.apply(&self.store, stream, "").await?)
+        let mut all = Trimmed::default();
+        for part in self.parts(stream).await? {
+            all.add(retention.apply(&self.store, &part.name, "").await?);
+        }
+        Ok(all)
+    }
+
+    /// The stream's partitions, or else the stream.
+    async fn parts(&self, stream: &str) -> Result<Vec<StreamFacts>, Error> {
+        let Some(count) = self.store.partition_count(stream).await? else {
+            return Ok(vec![self.existing(stream).await?]);
+        };
+        Ok(try_join_all(names(stream, Some(count)).iter().map(|name| self.store.describe(name))).await?)
     }
 
     async fn existing(&self, stream: &str) -> Result<StreamFacts, Error> {
@@ -98,7 +116,10 @@ impl Admin {
         }
         let (names, _) = self.store.streams(MAX_STREAMS).await?;
         let is_ours = |name: &String| name.contains('}') && (name.ends_with(":dead") || name.ends_with(":replay"));
-        Err(not_found(format!("stream {stream:?}"), names.into_iter().filter(|name| !is_ours(name))))
+        let theirs = names.iter().filter(|name| !is_ours(name));
+        let logical =
+            BTreeSet::from_iter(theirs.map(|name| Partition::parse(name).map_or(name.as_str(), |it| it.stream)));
+        Err(not_found(format!("stream {stream:?}"), logical.into_iter().map(str::to_owned)))
     }
 }
 

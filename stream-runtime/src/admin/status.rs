@@ -8,10 +8,12 @@ use serde::Serialize;
 use super::cursor::{self, CursorStatus};
 use super::doctor::{self, Finding};
 use super::millis;
+use super::partitions::{self, PartitionStatus};
 use crate::store::cursor::CursorStore;
 use crate::store::group::{GroupStore, WAITING};
 use crate::store::keys::Keys;
 use crate::store::operate::{GroupFacts, GroupRow, Lag, StreamFacts};
+use crate::store::partitions::Partition;
 use crate::store::{Result, Store};
 
 /// Another program's consumer says nothing about its rhythm.
@@ -65,10 +67,12 @@ pub struct GroupStatus {
     pub oldest_pending: Option<Duration>,
     /// Whether an operator has paused it.
     pub paused: bool,
-    /// Its dead-letter stream.
+    /// Its dead-letter stream, or that of one partition.
     pub dead_letter_stream: String,
     /// Its consumers, by name.
     pub consumers: Vec<ConsumerStatus>,
+    /// Its state on each partition, if there are any. The other figures are their sums.
+    pub partitions: Vec<PartitionStatus>,
     /// `None` for a group.
     pub cursor: Option<CursorStatus>,
     /// What needs attention.
@@ -90,20 +94,6 @@ pub struct ConsumerStatus {
     pub live: bool,
 }
 
-impl GroupStatus {
-    /// Adds the counts of the same group on another stream.
-    pub(crate) fn add(&mut self, other: Self) {
-        self.lag += other.lag;
-        self.lag_at_least |= other.lag_at_least;
-        self.pending += other.pending;
-        self.waiting += other.waiting;
-        self.dead += other.dead;
-        self.replaying += other.replaying;
-        self.oldest_unread = self.oldest_unread.max(other.oldest_unread);
-        self.oldest_pending = self.oldest_pending.max(other.oldest_pending);
-    }
-}
-
 impl Overview {
     pub(super) fn new(mut streams: Vec<StreamStatus>, truncated: bool) -> Self {
         let (mut replays, mut dead) = (HashSet::new(), HashSet::new());
@@ -112,7 +102,7 @@ impl Overview {
             dead.insert(group.dead_letter_stream.clone());
         }
         streams.retain(|it| !(replays.contains(&it.stream) || it.groups.is_empty() && dead.contains(&it.stream)));
-        Self { streams, truncated }
+        Self { streams: partitions::merged(streams), truncated }
     }
 }
 
@@ -142,8 +132,13 @@ pub(crate) async fn of_group(store: &Store, stream: &StreamFacts, row: &GroupRow
         dead_letter_stream: facts.dead.clone(),
         consumers: consumers(&facts),
         cursor: None,
+        partitions: Vec::new(),
         findings: Vec::new(),
     };
+    if let Some(Partition { index: partition, .. }) = Partition::parse(&stream.name) {
+        let (stream, owner) = (stream.name.clone(), facts.owner.clone());
+        status.partitions.push(PartitionStatus { partition, stream, owner, lag, pending: status.pending, waiting });
+    }
     if row.is_cursor {
         cursor::complete(
             &mut status,

@@ -41,7 +41,7 @@ async fn subscribe(channel: &Channel, store: &Store, outage: &mut Outage<'_>) ->
                 let name = channel.strip_prefix(prefix.as_bytes()).unwrap_or(channel);
                 if name != origin.stream.as_bytes() {
                     let stream = String::from_utf8_lossy(name).into_owned();
-                    origin = Arc::new(Origin { handler: origin.handler, stream, group: String::new() });
+                    origin = Arc::new(Origin::new(origin.handler, stream, String::new()));
                 }
                 pushes.push(Some((Arc::clone(&origin), entry)));
             }

@@ -2,6 +2,7 @@ use std::fmt;
 
 use crate::entry::packed::{self, Pairs};
 use crate::entry::{self, Entry, EntryId};
+use crate::text;
 
 /// The fields of an entry that has yet to be published.
 ///
@@ -35,6 +36,26 @@ impl Message {
     #[must_use]
     pub fn event_id(self, id: impl Into<String>) -> Self {
         Self { event_id: Some(id.into()), ..self }
+    }
+
+    /// Gives the event a random id.
+    #[must_use]
+    pub fn generate_event_id(self) -> Self {
+        self.event_id(text::hex(&[text::random().to_be_bytes(), text::random().to_be_bytes()].concat()))
+    }
+
+    #[cfg(any(feature = "postgres", feature = "sqlite"))]
+    pub(crate) fn identified(self) -> (String, Self) {
+        let message =
+            if self.event_id.as_ref().is_some_and(|id| !id.is_empty()) { self } else { self.generate_event_id() };
+        (message.event_id.clone().unwrap_or_default(), message)
+    }
+
+    #[cfg(any(feature = "postgres", feature = "sqlite"))]
+    pub(crate) fn to_stored(&self) -> Vec<u8> {
+        let mut stored = Vec::with_capacity(self.stored_size());
+        self.stored_fields().flat_map(<[_; 2]>::from).for_each(|item| packed::push(&mut stored, item));
+        stored
     }
 
     /// The entry that a handler would get, for a unit test.

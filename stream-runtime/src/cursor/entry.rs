@@ -97,7 +97,7 @@ impl<'a> Runner<'a> {
     #[inline]
     async fn finish(&mut self, member: Member, entry: &Entry) -> Result<(), End> {
         let record = if self.records.is_empty() { None } else { self.records.remove(&member) };
-        if record.is_some() || member.replay || self.is_suspicious() {
+        if record.is_some() || member.replay || self.is_suspicious() || self.cursor.handler.options.dedupe.is_some() {
             return Box::pin(self.finish_slowly(member, entry, record.unwrap_or_default(), None)).await;
         }
         match self.run(entry, &Record::default()).await? {
@@ -149,11 +149,22 @@ impl<'a> Runner<'a> {
         mut fault: Option<Fault>,
     ) -> Result<(), End> {
         let (Cursor { handler, store, .. }, at, id) = (self.cursor, self.at, entry.id());
+        let delivery = handler.options.dedupe.map(|window| (handler.delivery(self.attempt(entry, &record)), window));
+        let dedupe = delivery.as_ref().map(|(delivery, window)| (delivery.idempotency_key(), *window));
+        if let Some((key, _)) = dedupe
+            && self
+                .unless_ended(self.cursor.insist(|| async { store.group.has_succeeded(key).await.map(Some) }))
+                .await??
+        {
+            self.settle(|| store.pass(at, member, None, None)).await?;
+            handler.reporter.emit(EventKind::Duplicate { id });
+            return Ok(());
+        }
         fault = fault.or_else(|| record.marked.then(Fault::crash));
         loop {
             match fault.map(|fault| handler.judge(self.attempt(entry, &record), &fault, &mut record)) {
                 Some(Sentence::DeadLetter(letter)) => {
-                    self.settle(|| store.pass(at, member, Some(&letter))).await?;
+                    self.settle(|| store.pass(at, member, Some(&letter), None)).await?;
                     letter.reason.inspect(|&reason| handler.reporter.emit(EventKind::DeadLettered { id, reason }));
                     return Ok(());
                 }
@@ -172,7 +183,7 @@ impl<'a> Runner<'a> {
                 self.run(entry, &record).await?
             };
             if fault.is_none() {
-                return self.settle(|| store.pass(at, member, None)).await;
+                return self.settle(|| store.pass(at, member, None, dedupe)).await;
             }
         }
     }

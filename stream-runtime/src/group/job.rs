@@ -9,7 +9,7 @@ use crate::delivery::Origin;
 use crate::entry::{DeadLetter, Entry};
 use crate::handler::Attempt;
 use crate::retry::verdict::{self, Record};
-use crate::store::group::{Lease, Member};
+use crate::store::group::{Ending, Lease, Member};
 
 /// Which entry, of all that one handler reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -18,12 +18,22 @@ pub(super) struct Place {
     pub(super) member: Member,
 }
 
+/// What an entry's admission has found out.
+pub(super) struct Keys {
+    pub(super) idempotency: Option<String>,
+    pub(super) order: Option<Arc<str>>,
+    pub(super) ticket: Option<String>,
+    /// Whether Redis has its ticket.
+    pub(super) is_listed: bool,
+}
+
 pub(super) struct Job {
     pub(super) place: Place,
     pub(super) lease: Lease,
     /// As the handler sees it: a replayed entry has its original id and fields.
     pub(super) entry: Entry,
     pub(super) record: Option<Box<Record>>,
+    pub(super) keys: Option<Box<Keys>>,
     /// Its batch has failed, so it runs in none again.
     pub(super) alone: bool,
     /// The process's one permit to run a suspect, which is returned once this is settled.
@@ -35,7 +45,7 @@ impl Job {
     pub(super) fn new(place: Place, lease: Lease, entry: Entry, record: Option<Record>) -> Self {
         let replayed = if place.member.replay { DeadLetter::parse(&entry) } else { None };
         let entry = replayed.map_or(entry, |letter| letter.entry);
-        Self { place, lease, entry, record: record.map(Box::new), alone: false, permit: None }
+        Self { place, lease, entry, record: record.map(Box::new), keys: None, alone: false, permit: None }
     }
 
     #[inline]
@@ -46,6 +56,31 @@ impl Job {
     #[inline]
     pub(super) fn attempt<'a>(&'a self, origin: &'a Arc<Origin>) -> Attempt<'a> {
         Attempt { origin, entry: &self.entry, number: self.number(), deliveries: self.lease.deliveries }
+    }
+
+    pub(super) fn idempotency_key(&self) -> Option<&str> {
+        self.keys.as_ref()?.idempotency.as_deref()
+    }
+
+    pub(super) fn order_key(&self) -> Option<&Arc<str>> {
+        self.keys.as_ref()?.order.as_ref()
+    }
+
+    pub(super) fn ticket(&self) -> Option<&str> {
+        self.keys.as_ref()?.ticket.as_deref()
+    }
+
+    #[inline]
+    pub(super) fn ending(&self) -> Ending<'_> {
+        let ticket = self.keys.as_ref().filter(|keys| keys.is_listed).and_then(|keys| keys.ticket.as_deref());
+        Ending { member: self.place.member, ticket, idempotency_key: self.idempotency_key() }
+    }
+
+    /// Whether a plain XACK is all that its success takes.
+    #[inline]
+    pub(super) fn is_plain(&self) -> bool {
+        let Ending { member, ticket, idempotency_key } = self.ending();
+        !member.replay && self.record.is_none() && ticket.is_none() && idempotency_key.is_none()
     }
 
     /// A process died while it ran this entry as its one suspect.

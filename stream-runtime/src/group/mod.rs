@@ -1,9 +1,11 @@
 //! Consumes as a member of a group: small duties around one table of held entries.
 
+mod admission;
 mod executor;
 mod heartbeat;
 mod job;
 mod noack;
+mod ownership;
 mod reader;
 mod recovery;
 mod settler;
@@ -13,9 +15,10 @@ mod table;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
+use std::time::UNIX_EPOCH;
 
 use futures_util::future::BoxFuture;
-use tokio::sync::{Notify, RwLock};
+use tokio::sync::{Notify, RwLock, watch};
 use tokio::task::JoinSet;
 
 use self::table::Table;
@@ -23,9 +26,9 @@ use crate::consumer::{Consumer, Context};
 use crate::contact::Contact;
 use crate::delivery::Origin;
 use crate::entry::EntryId;
-use crate::handler::{Handler, Way};
+use crate::handler::{Handler, Options, Way};
 use crate::report::Outage;
-use crate::store::group::GroupStore;
+use crate::store::group::{GroupStore, Share};
 use crate::store::keys::Keys;
 use crate::sync::lock;
 use crate::upkeep;
@@ -35,6 +38,8 @@ pub(crate) struct Group {
     context: Context,
     table: Table,
     noack: bool,
+    /// When it was made, in Unix microseconds. Older processes come first when partitions are shared out.
+    born: u64,
     lanes: Vec<Lane>,
 }
 
@@ -52,6 +57,10 @@ struct Lane {
     scheduled: Notify,
     /// For each of our two consumers: whether it has taken back what an earlier process of its name had left.
     inherited: [AtomicBool; 2],
+    /// In a group that keeps order: our turn at this partition, whether we have work of it, and the end of that work.
+    share: watch::Sender<Option<Share>>,
+    busy: AtomicBool,
+    idle_again: Notify,
 }
 
 impl Lane {
@@ -63,20 +72,24 @@ impl Lane {
 impl Group {
     pub(crate) fn new(handler: Arc<Handler>, context: Context, keys: Vec<Keys>) -> Self {
         let store = context.store.fork(handler.reporter.origin.handler);
-        let lane = |(index, keys)| Lane {
+        let lane = |(index, keys): (usize, Keys)| Lane {
             index,
-            origin: Arc::clone(&handler.reporter.origin),
+            origin: Arc::new(Origin { source: keys.stream.clone(), ..(*handler.reporter.origin).clone() }),
             store: GroupStore::new(store.clone(), keys, &context.name),
             floor: Mutex::default(),
             contact: Mutex::default(),
             reads: RwLock::new(()),
             scheduled: Notify::new(),
             inherited: Default::default(),
+            share: watch::Sender::new(None),
+            busy: AtomicBool::new(false),
+            idle_again: Notify::new(),
         };
         let lanes: Vec<_> = keys.into_iter().enumerate().map(lane).collect();
         Self {
             table: Table::new(&handler.options, lanes.len()),
             noack: handler.options.way == Way::Noack,
+            born: UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64,
             handler,
             context,
             lanes,
@@ -90,18 +103,29 @@ impl Group {
     async fn consume(self: Arc<Self>, heartbeats: tokio::runtime::Handle) {
         let (mut intake, mut workers, mut duties) = (JoinSet::new(), JoinSet::new(), JoinSet::new());
         let heartbeat_store = self.context.store.fork(&format!("{}:heartbeat", self.handler.reporter.origin.handler));
+        let Options { ordered, dedupe, .. } = self.handler.options;
         for lane in 0..self.lanes.len() {
-            intake.spawn(reader::read(self.clone(), lane));
             intake.spawn(recovery::watch(self.clone(), lane));
             if self.noack {
+                intake.spawn(reader::read(self.clone(), lane));
                 duties.spawn(noack::survey(self.clone(), lane));
                 continue;
             }
-            intake.spawn(recovery::recover(self.clone(), lane));
+            if ordered {
+                intake.spawn(ownership::own(self.clone(), lane));
+                intake.spawn_on(ownership::share(self.clone(), lane, heartbeat_store.clone()), &heartbeats);
+            } else {
+                intake.spawn(reader::read(self.clone(), lane));
+                intake.spawn(recovery::recover(self.clone(), lane));
+            }
+            if ordered || dedupe.is_some() {
+                duties.spawn(admission::admit(self.clone(), lane));
+            }
             duties.spawn(settler::acknowledge(self.clone(), lane));
             duties.spawn(settler::settle(self.clone(), lane));
             duties.spawn_on(heartbeat::beat(self.clone(), lane, heartbeat_store.clone()), &heartbeats);
         }
+        duties.spawn(admission::spill(self.clone()));
         let keys = self.lanes.iter().map(|lane| Arc::clone(&lane.store.keys)).collect();
         duties.spawn(upkeep::run(Arc::clone(&self.handler), self.lanes[0].store.store.clone(), keys));
         duties.spawn(executor::admit_suspects(self.clone()));
@@ -109,10 +133,10 @@ impl Group {
             workers.spawn(executor::work(self.clone()));
         }
         self.context.stop.begun().await;
-        if self.noack {
-            noack::wind_down(&self, intake, workers).await
-        } else {
-            stop::wind_down(&self, intake, workers).await
+        match (self.noack, ordered) {
+            (true, _) => noack::wind_down(&self, intake, workers).await,
+            (_, true) => ownership::wind_down(&self, intake, workers).await,
+            _ => stop::wind_down(&self, intake, workers).await,
         }
     }
 

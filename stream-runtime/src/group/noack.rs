@@ -14,7 +14,7 @@ pub(super) async fn survey(group: Arc<Group>, lane: usize) {
     let (lane, mut outage, mut warned) = (&group.lanes[lane], group.outage(), false);
     group.handler.reporter.until_started().await;
     loop {
-        match lane.store.survey().await {
+        match lane.store.survey(false).await {
             Ok(survey) => {
                 outage.over();
                 let pending = survey.iter().flat_map(|survey| &survey.holders).map(|(.., count)| count).sum();

@@ -99,7 +99,7 @@ async fn connect_and_read(
 }
 
 /// Gives whether the replay stream can be read.
-async fn join(group: &Group, lane: &Lane) -> Result<bool> {
+pub(super) async fn join(group: &Group, lane: &Lane) -> Result<bool> {
     let options = &group.handler.options;
     let floor = *lock(&lane.floor);
     let position = floor.map_or(options.start_position(), Position::Again);

@@ -9,7 +9,7 @@ use super::sweep::{self, CLAIM_BYTES, Sweep};
 use super::table::Taker;
 use super::{Group, Lane};
 use crate::store::Result;
-use crate::store::group::Owner;
+use crate::store::group::{Owner, WAITING};
 use crate::sync::{lock, next_tick};
 
 /// Keeps a retry that another process scheduled within 1 s of its due time.
@@ -59,6 +59,8 @@ pub(super) async fn recover(group: Arc<Group>, lane: usize) {
                     recovery.rest().await;
                 }
                 Err(error) => {
+                    // The next step takes no room, which other partitions need while this one's node is away.
+                    (recovery.next_due, recovery.look) = (None, true);
                     // A claim may have gone through without its reply.
                     recovery.sweep = Some(Sweep::own(lane, Owner::Recovery));
                     outage.failed(&error).await;
@@ -121,13 +123,15 @@ impl Recovery<'_> {
     async fn survey(&mut self) -> Result<()> {
         let (options, now) = (&self.group.handler.options, Instant::now());
         let interval = options.sweep_interval.unwrap_or((options.idle / 4).min(MAX_SWEEP_INTERVAL));
-        let Some(survey) = self.lane.store.survey().await? else {
+        let Some(mut survey) = self.lane.store.survey(options.ordered).await? else {
             // The reader is about to create the group.
             self.next_sweep = now + interval.min(Duration::from_millis(250));
             return Ok(());
         };
         self.next_sweep = now + interval;
         self.lane.saw_floor(survey.floor);
+        // A partition's owner has taken all that others held, in order.
+        survey.holders.retain(|(_, name, _)| !options.ordered || name == WAITING);
         if lock(&self.lane.contact).allows_taking(options.idle, now) {
             self.sweep = Some(Sweep::of(survey, options.idle));
         }

@@ -11,7 +11,7 @@ use super::{Group, Lane};
 use crate::entry::DeadReason;
 use crate::report::EventKind;
 use crate::retry::verdict::error_text;
-use crate::store::group::{Parking, Standing};
+use crate::store::group::{Ending, Parking, Standing};
 use crate::store::{Cause, Result, StoreError};
 
 /// Successes go out in one plain XACK, as soon as the one before has returned.
@@ -97,8 +97,12 @@ impl Settler<'_> {
     }
 
     async fn finish(&mut self, settlements: Vec<Settlement>) {
-        match self.lane.store.finish(settlements.iter().map(|it| it.job.place.member)).await {
-            Ok(()) => self.group.table.settled(settlements.iter().map(|it| it.job.place), true),
+        let endings: Vec<_> = settlements.iter().map(|it| it.job.ending()).collect();
+        match self.lane.store.finish(&endings, self.group.handler.options.dedupe.unwrap_or_default()).await {
+            Ok(()) => {
+                self.group.table.settled(settlements.iter().map(|it| it.job.place), true);
+                endings.iter().for_each(|ending| self.woke(ending));
+            }
             Err(error) => self.keep(settlements, error),
         }
     }
@@ -135,7 +139,8 @@ impl Settler<'_> {
     async fn bury(&self, Settlement { job, action, in_doubt }: &Settlement) -> Result<bool> {
         let Action::DeadLetter(letter) = action else { return Ok(false) };
         let last_copy = !in_doubt && self.group.table.is_undisputed(job.place);
-        let written = self.lane.store.bury(job.place.member, job.lease, letter, last_copy).await?;
+        let written = self.lane.store.bury(job.ending(), job.lease, letter, last_copy).await?;
+        self.woke(&job.ending());
         let (reporter, id) = (&self.group.handler.reporter, job.entry.id());
         match letter.reason {
             Some(reason) if written => reporter.emit(EventKind::DeadLettered { id, reason }),
@@ -143,6 +148,12 @@ impl Settler<'_> {
             _ => {}
         }
         Ok(written)
+    }
+
+    fn woke(&self, ending: &Ending<'_>) {
+        if ending.ticket.is_some() {
+            self.lane.scheduled.notify_one();
+        }
     }
 
     fn keep(&mut self, settlements: impl IntoIterator<Item = Settlement>, error: StoreError) {
@@ -162,5 +173,12 @@ fn parking(Settlement { job, action, .. }: &Settlement) -> Parking<'_> {
         Action::HandBack { delay, started } => (delay, !started),
         _ => (Duration::ZERO, false),
     };
-    Parking { member: job.place.member, lease: job.lease, delay, unused, record: job.record.as_deref() }
+    Parking {
+        member: job.place.member,
+        lease: job.lease,
+        delay,
+        unused,
+        record: job.record.as_deref(),
+        ticket: job.ticket(),
+    }
 }

@@ -13,23 +13,28 @@ use crate::consumer::COURTESY;
 use crate::store::Result;
 use crate::store::group::{Lease, Owner, Parking, Pending};
 
-pub(super) async fn wind_down(group: &Group, mut intake: JoinSet<()>, mut workers: JoinSet<()>) {
-    let stop = &group.context.stop;
+pub(super) async fn wind_down(group: &Group, mut intake: JoinSet<()>, workers: JoinSet<()>) {
     group.table.stop();
     let handing_back = async {
         while intake.join_next().await.is_some() {}
         join_all(group.lanes.iter().map(|lane| hand_back_unseen(group, lane))).await.iter().all(Result::is_ok)
     };
-    let finishing = async {
-        tokio::select! {
-            () = async { while workers.join_next().await.is_some() {} } => {}
-            () = stop.beyond_cancelling() => {}
-        }
-        _ = timeout_at(stop.last_moment().await, group.table.emptied()).await;
-    };
-    let (reached, ()) = tokio::join!(timeout(COURTESY, handing_back), finishing);
+    let (reached, ()) = tokio::join!(timeout(COURTESY, handing_back), finish(group, workers));
+    leave(group, reached == Ok(true)).await;
+}
+
+/// Waits for running work and its settlement, for as long as the grace period allows.
+pub(super) async fn finish(group: &Group, mut workers: JoinSet<()>) {
+    tokio::select! {
+        () = async { while workers.join_next().await.is_some() {} } => {}
+        () = group.context.stop.beyond_cancelling() => {}
+    }
+    _ = timeout_at(group.context.stop.last_moment().await, group.table.emptied()).await;
+}
+
+pub(super) async fn leave(group: &Group, reaches_redis: bool) {
     let unsettled = group.table.held_ids();
-    if reached == Ok(true) && unsettled.is_empty() {
+    if reaches_redis && unsettled.is_empty() {
         _ = timeout(COURTESY, join_all(group.lanes.iter().map(|lane| lane.store.leave()))).await;
     }
     group.handler.reporter.stopped(unsettled);
@@ -41,7 +46,7 @@ async fn hand_back_unseen(group: &Group, lane: &Lane) -> Result<()> {
         let unused = lane.inherited[owner as usize].load(Relaxed);
         let parking = |row: &Pending| {
             let lease = Lease { owner, deliveries: row.deliveries };
-            Parking { member: row.member, lease, delay: Duration::ZERO, unused, record: None }
+            Parking { member: row.member, lease, delay: Duration::ZERO, unused, record: None, ticket: None }
         };
         let mut sweep = Sweep::own(lane, owner);
         while let Some(rows) = sweep.list(group, lane).await? {

@@ -1,13 +1,17 @@
 //! What a handler may take after its payload.
 
 use std::any::{Any, TypeId, type_name};
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
+
 use crate::delivery::{Delivery, Origin};
 use crate::entry::Entry;
-use crate::{Error, Publisher};
+use crate::report::Reporter;
+use crate::{Error, Options, Publisher};
 
 /// A handler argument: a clone of the value of this type that [`Builder::state`](crate::Builder::state) was given.
 #[derive(Clone, Copy, Debug, Default)]
@@ -30,10 +34,21 @@ impl<T> DerefMut for State<T> {
 pub(crate) type States = HashMap<TypeId, Box<dyn Any + Send + Sync>>;
 
 /// What arguments are resolved from, once, when the runtime is built.
+#[cfg_attr(not(any(feature = "postgres", feature = "sqlite")), allow(dead_code, reason = "only an inbox needs it all"))]
 pub struct Binder<'a> {
-    pub(crate) handler: &'static str,
+    pub(crate) options: &'a Options,
+    pub(crate) reporter: &'a Arc<Reporter>,
     pub(crate) states: &'a States,
     pub(crate) publisher: &'a Publisher,
+    /// What an argument needs done beside the runs, for as long as the handler runs.
+    pub(crate) chore: Cell<Option<BoxFuture<'static, ()>>>,
+}
+
+impl Binder<'_> {
+    pub(crate) fn state<T: Clone + 'static>(&self) -> Result<T, Error> {
+        let state = self.states.get(&TypeId::of::<T>()).and_then(|state| state.downcast_ref::<T>()).cloned();
+        state.ok_or(Error::MissingState { handler: self.reporter.origin.handler, state: type_name::<T>() })
+    }
 }
 
 /// One entry on its way into a handler.
@@ -80,8 +95,7 @@ pub fn bind<T: Argument>(binder: &Binder<'_>) -> Result<Provider<T>, Error> {
 #[diagnostic::do_not_recommend]
 impl<T: Clone + Send + Sync + 'static> Argument for State<T> {
     fn bind(binder: &Binder<'_>) -> Result<Provider<Self>, Error> {
-        let state = binder.states.get(&TypeId::of::<T>()).and_then(|state| state.downcast_ref::<T>()).cloned();
-        let state = state.ok_or(Error::MissingState { handler: binder.handler, state: type_name::<T>() })?;
+        let state: T = binder.state()?;
         Ok(Box::new(move |_| Self(state.clone())))
     }
 }

@@ -59,12 +59,18 @@ pub struct Decoder<T> {
     decode: Decode<T>,
     idempotency_key: Option<fn(&T) -> String>,
     notices: bool,
+    order_by: Option<fn(&T) -> String>,
 }
 
 impl<T: 'static> Decoder<T> {
     /// Decodes with this codec.
     pub fn new<C: Codec<T>>(codec: C) -> Self {
-        Self { decode: Box::new(move |entry| codec.decode(entry)), idempotency_key: None, notices: false }
+        Self {
+            decode: Box::new(move |entry| codec.decode(entry)),
+            idempotency_key: None,
+            notices: false,
+            order_by: None,
+        }
     }
 
     /// For a channel, where an entry with no fields stands for a resync.
@@ -72,12 +78,17 @@ impl<T: 'static> Decoder<T> {
         let decode = move |entry: &Entry| {
             if entry.size() == 0 { Ok(Notice::Resync) } else { (self.decode)(entry).map(Notice::Message) }
         };
-        Decoder { decode: Box::new(decode), idempotency_key: None, notices: true }
+        Decoder { decode: Box::new(decode), idempotency_key: None, notices: true, order_by: None }
     }
 
     /// Takes the idempotency key from the payload.
     pub fn idempotency_key(self, field: fn(&T) -> String) -> Self {
         Self { idempotency_key: Some(field), ..self }
+    }
+
+    /// Keeps order among the payloads that have the same value here.
+    pub fn order_by(self, field: fn(&T) -> String) -> Self {
+        Self { order_by: Some(field), ..self }
     }
 
     /// Calls the function for each entry.
@@ -110,6 +121,10 @@ pub(crate) trait Callable: Send + Sync {
     fn takes_batches(&self) -> bool;
 
     fn takes_notices(&self) -> bool;
+
+    fn keeps_order(&self) -> bool;
+
+    fn order_key(&self, entry: &Entry) -> Option<String>;
 
     /// The idempotency key, if it is a field of the payload and that can be decoded.
     fn key(&self, entry: &Entry) -> Option<String>;
@@ -146,6 +161,15 @@ impl<T: 'static> Callable for Typed<T> {
 
     fn takes_notices(&self) -> bool {
         self.decoder.notices
+    }
+
+    fn keeps_order(&self) -> bool {
+        self.decoder.order_by.is_some()
+    }
+
+    fn order_key(&self, entry: &Entry) -> Option<String> {
+        let field = self.decoder.order_by?;
+        catch_unwind(AssertUnwindSafe(|| (self.decoder.decode)(entry).ok().map(|payload| field(&payload)))).ok()?
     }
 
     fn key(&self, entry: &Entry) -> Option<String> {

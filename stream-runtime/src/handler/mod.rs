@@ -7,7 +7,10 @@ mod notice;
 mod options;
 pub(crate) mod registration;
 
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
+
+use futures_util::future::BoxFuture;
 
 pub(crate) use self::argument::Attempt;
 use self::argument::Run;
@@ -27,7 +30,8 @@ use crate::retry::verdict::{self, Record, Verdict};
 pub(crate) struct Handler {
     pub(crate) options: Options,
     pub(crate) callable: Box<dyn Callable>,
-    pub(crate) reporter: Reporter,
+    pub(crate) reporter: Arc<Reporter>,
+    pub(crate) chore: Mutex<Option<BoxFuture<'static, ()>>>,
 }
 
 pub(crate) enum Sentence {
@@ -80,7 +84,7 @@ impl Handler {
     pub(crate) fn letter(&self, attempt: Attempt<'_>, reason: DeadReason, error: String) -> Box<DeadLetter> {
         Box::new(DeadLetter {
             entry: attempt.entry.clone(),
-            stream: attempt.origin.stream.clone(),
+            stream: attempt.origin.source.clone(),
             group: attempt.origin.group.clone(),
             handler: attempt.origin.handler.to_owned(),
             key: self.delivery(attempt).idempotency_key().to_owned(),

@@ -8,6 +8,7 @@ use crate::admin::Retention;
 use crate::entry::EntryId;
 use crate::retry::{Exponential, RetryPolicy};
 use crate::store::group::Position;
+use crate::store::partitions::MAX_PARTITIONS;
 use crate::store::read::Subscription;
 
 /// Longer durations overflow a clock.
@@ -34,6 +35,11 @@ pub struct Options {
     pub(crate) group: String,
     pub(crate) stop_on_gap: bool,
     pub(crate) buffer: usize,
+    pub(crate) dedupe: Option<Duration>,
+    pub(crate) inbox_window: Option<Duration>,
+    pub(crate) partitions: Option<u32>,
+    /// Whether the attribute has `order_by`.
+    pub(crate) ordered: bool,
     pub(crate) max_retries: u32,
     pub(crate) idle: Duration,
     pub(crate) retry: Arc<dyn RetryPolicy>,
@@ -59,6 +65,10 @@ impl Options {
             way: Way::Group,
             stop_on_gap: false,
             buffer: 65_536,
+            dedupe: None,
+            inbox_window: None,
+            partitions: None,
+            ordered: false,
             group: String::new(),
             max_retries: 5,
             idle: Duration::from_secs(60),
@@ -184,6 +194,21 @@ impl Options {
         Self { dead_letter: Some(stream.into()), ..self }
     }
 
+    /// Skips an entry whose idempotency key has succeeded within this time.
+    pub fn dedupe(self, window: Duration) -> Self {
+        Self { dedupe: Some(window.min(CENTURY)), ..self }
+    }
+
+    /// Prunes the records of the handler's inbox after this time. By default they are kept for ever.
+    pub fn inbox_window(self, window: Duration) -> Self {
+        Self { inbox_window: Some(window.min(CENTURY)), ..self }
+    }
+
+    /// Reads a stream that is spread over this many, from 1 to 256.
+    pub fn partitions(self, partitions: u32) -> Self {
+        Self { partitions: Some(partitions), ..self }
+    }
+
     /// The most entries in one run, for a handler whose attribute has `batch`.
     pub fn batch(self, entries: usize) -> Self {
         Self { batch: Some(entries), ..self }
@@ -234,6 +259,31 @@ impl Options {
             ),
             (self.batch.is_none() || self.way != Way::Cursor, "a cursor runs one entry at a time; remove `batch`"),
             (!self.stop_on_gap || self.way == Way::Cursor, "only a cursor has gaps; remove `stop_on_gap`"),
+            (self.dedupe != Some(Duration::ZERO), "`dedupe` must be above zero"),
+            (
+                self.dedupe.is_none() || matches!(self.way, Way::Group | Way::Cursor),
+                "only a group or a cursor can `dedupe`; remove it",
+            ),
+            (
+                self.inbox_window.is_none_or(|window| window >= Duration::from_secs(1)),
+                "`inbox_window` must be at least 1 s",
+            ),
+            (
+                self.partitions.is_none_or(|count| (1..=MAX_PARTITIONS).contains(&count)),
+                "`partitions` must be from 1 to 256",
+            ),
+            (
+                self.partitions.is_none() || matches!(self.way, Way::Group | Way::Noack),
+                "only a group has `partitions`; remove it",
+            ),
+            (
+                self.partitions.is_none() || self.dead_letter.is_none(),
+                "each partition has its own dead letters; remove `dead_letter`",
+            ),
+            (
+                !self.ordered || self.way == Way::Group,
+                "`order_by` needs a group that acknowledges; remove `noack` or `cursor`",
+            ),
             (self.buffer > 0, "`buffer` must be at least 1"),
             (self.dead_letter.as_deref() != Some(""), "`dead_letter` is empty; name a stream, or leave it out"),
             (self.idle >= Duration::from_millis(100), "`idle` must be at least 100 ms"),

@@ -46,6 +46,9 @@ pub enum EventKind {
     /// A run succeeded after `elapsed`. Its acknowledgement follows.
     #[non_exhaustive]
     Succeeded { id: EntryId, attempt: u32, elapsed: Duration },
+    /// The entry's idempotency key has succeeded before, so the handler was not called.
+    #[non_exhaustive]
+    Duplicate { id: EntryId },
     /// A run failed.
     #[non_exhaustive]
     Failed { id: EntryId, attempt: u32, kind: FailureKind, error: String },

@@ -27,18 +27,8 @@ impl Gauges {
         }))
     }
 
-    /// The facade has no way to ask for a recorder, but only a gauge that has one looks at the value it is given.
     pub(crate) fn are_recorded(&self) -> bool {
-        struct Probe<'a>(&'a Cell<bool>);
-        impl IntoF64 for Probe<'_> {
-            fn into_f64(self) -> f64 {
-                self.0.set(true);
-                0.0
-            }
-        }
-        let looked = Cell::new(false);
-        self.0.iter().for_each(|gauge| gauge.increment(Probe(&looked)));
-        looked.get()
+        self.0.iter().any(is_recorded)
     }
 
     pub(crate) fn set(&self, counts: [u64; 4], ages: [Option<Duration>; 2]) {
@@ -46,4 +36,18 @@ impl Gauges {
         let values = counts.into_iter().map(|count| count as f64).chain(ages);
         self.0.iter().zip(values).for_each(|(gauge, value)| gauge.set(value));
     }
+}
+
+/// The facade has no way to ask for a recorder, but only a gauge that has one looks at the value it is given.
+pub(crate) fn is_recorded(gauge: &Gauge) -> bool {
+    struct Probe<'a>(&'a Cell<bool>);
+    impl IntoF64 for Probe<'_> {
+        fn into_f64(self) -> f64 {
+            self.0.set(true);
+            0.0
+        }
+    }
+    let looked = Cell::new(false);
+    gauge.increment(Probe(&looked));
+    looked.get()
 }

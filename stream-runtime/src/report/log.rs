@@ -40,6 +40,7 @@ pub(super) fn write(origin: &Origin, kind: &EventKind) {
         }
         EventKind::Gap { gap } => error!(handler, stream, group, %gap, "the cursor has met a gap"),
         EventKind::Overflowed { dropped } => warn!(handler, stream, dropped, "the buffer was full; a resync follows"),
+        EventKind::Duplicate { id } => debug!(handler, stream, group, %id, "a duplicate is skipped"),
         EventKind::Synced => debug!(handler, stream, group, "synced"),
         EventKind::Stopped { unsettled } if unsettled.is_empty() => info!(handler, stream, group, "stopped"),
         EventKind::Stopped { unsettled } => {

@@ -22,11 +22,12 @@ pub(super) struct Meters {
     reconnects: Counter,
     alerts: Counter,
     gaps: Counter,
+    duplicates: Counter,
     dropped: Counter,
 }
 
 pub(super) fn labels(origin: &Origin) -> Vec<Label> {
-    let Origin { handler, stream, group } = origin;
+    let Origin { handler, stream, group, .. } = origin;
     vec![Label::new("handler", *handler), Label::new("stream", stream.clone()), Label::new("group", group.clone())]
 }
 
@@ -56,6 +57,7 @@ impl Meters {
             claimed: count("stream_runtime_claimed_entries_total", "Abandoned entries taken over", None),
             lost: count("stream_runtime_lost_entries_total", "Entries found deleted while they were pending", None),
             reconnects: count("stream_runtime_reconnects_total", "Outages that have ended", None),
+            duplicates: count("stream_runtime_duplicates_total", "Entries skipped by dedupe or an inbox", None),
             gaps: count("stream_runtime_gaps_total", "Gaps that a cursor has met", None),
             dropped: count(
                 "stream_runtime_dropped_total",
@@ -89,6 +91,7 @@ impl Meters {
             EventKind::Lost { .. } => &self.lost,
             EventKind::OutageEnded { .. } => &self.reconnects,
             EventKind::Alert { .. } | EventKind::Overdue { .. } => &self.alerts,
+            EventKind::Duplicate { .. } => &self.duplicates,
             EventKind::Gap { .. } => &self.gaps,
             EventKind::Dropped { ids } => return self.dropped.increment(ids.len() as u64),
             EventKind::Overflowed { dropped } => return self.dropped.increment(*dropped as u64),

@@ -16,6 +16,8 @@ use tokio::sync::watch;
 
 pub use self::event::{Event, EventKind};
 pub(crate) use self::gauges::Gauges;
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+pub(crate) use self::gauges::is_recorded;
 use self::meters::Meters;
 pub(crate) use self::outage::Outage;
 use self::outage::Trouble;
@@ -124,7 +126,7 @@ impl Reporter {
             HandlerState::Running | HandlerState::Standby if trouble.duties > 0 => HandlerState::Reconnecting,
             state => state,
         };
-        let Origin { handler, stream, group } = &*self.origin;
+        let Origin { handler, stream, group, .. } = &*self.origin;
         let last_error = trouble.last_error.clone();
         let is_up = !matches!(state, HandlerState::Starting | HandlerState::Reconnecting | HandlerState::Stopped);
         let connection = lock(&self.connection).filter(|_| state != HandlerState::Stopped);

@@ -7,13 +7,16 @@ use std::time::Duration;
 
 use tokio::sync::{Semaphore, watch};
 
+use super::mount::{Mount, Site};
 use super::{Handle, Runtime, mount};
 use crate::consumer::{Context, Stop};
-use crate::handler::argument::{Binder, States};
+use crate::handler::argument::States;
 use crate::handler::registration::Registration;
 use crate::report::{Event, Listener};
 use crate::store::{ConnectOptions, Store};
 use crate::{Error, Options, Publisher};
+
+type Relay = Box<dyn Fn(&Site<'_>) -> Mount + Send + Sync>;
 
 /// Sets up a [`Runtime`]. The order of the calls does not matter.
 #[must_use]
@@ -34,6 +37,7 @@ pub struct Builder {
     wait_for_server: bool,
     max_entry_bytes: Option<usize>,
     listeners: Vec<Listener>,
+    relays: Vec<Relay>,
 }
 
 impl Builder {
@@ -53,6 +57,7 @@ impl Builder {
             wait_for_server: false,
             max_entry_bytes: None,
             listeners: Vec::new(),
+            relays: Vec::new(),
         }
     }
 
@@ -122,6 +127,17 @@ impl Builder {
         Self { max_entry_bytes: Some(bytes), ..self }
     }
 
+    /// Publishes the events that are committed to this database's outbox. Any number of processes may do so.
+    #[cfg(any(feature = "postgres", feature = "sqlite"))]
+    pub fn outbox_relay<D: crate::sql::Database>(mut self, pool: sqlx::Pool<D>) -> Self {
+        self.relays.push(Box::new(move |site| {
+            let reporter = site.reporter("outbox_relay", "", "");
+            let relay = crate::sql::relay::Relay::new(pool.clone(), site.context.clone(), Arc::clone(&reporter));
+            Mount { reporter, consumer: Arc::new(relay), streams: Vec::new() }
+        }));
+        self
+    }
+
     /// Calls this for every [`Event`]. It must not block. If it panics, nothing else is harmed.
     pub fn on_event(mut self, listener: impl Fn(&Event) + Send + Sync + 'static) -> Self {
         self.listeners.push(Arc::new(listener));
@@ -145,10 +161,11 @@ impl Builder {
             suspects: Arc::new(Semaphore::new(1)),
         };
 
-        let mut mounts = Vec::new();
-        for (registration, options) in self.handlers()? {
-            let binder = Binder { handler: registration.name, states: &self.states, publisher: &publisher };
-            mounts.push(mount::mount(registration, options, &binder, &context, &self.listeners)?);
+        let site = Site { context: &context, states: &self.states, publisher: &publisher, listeners: &self.listeners };
+        let handlers = self.handlers()?.into_iter().map(|(registration, options)| site.mount(registration, options));
+        let mounts = handlers.chain(self.relays.iter().map(|relay| Ok(relay(&site)))).collect::<Result<Vec<_>, _>>()?;
+        if mounts.is_empty() {
+            return Err(Error::NoHandlers);
         }
         mount::check_distinct(&mounts)?;
         let (grace, wait_for_server) = (self.shutdown_grace, self.wait_for_server);
@@ -185,7 +202,7 @@ impl Builder {
         handlers.extend(self.mounted.iter().cloned());
         // The linker's order is arbitrary.
         handlers.sort_by_key(|(registration, _)| registration.name);
-        if handlers.is_empty() { Err(Error::NoHandlers) } else { Ok(handlers) }
+        Ok(handlers)
     }
 }
 

@@ -13,7 +13,7 @@ pub struct Handle {
 impl Handle {
     /// Each handler as it is now, in the order of their names.
     pub fn status(&self) -> Vec<HandlerStatus> {
-        self.mounts.iter().map(|mount| mount.handler.reporter.status(mount.consumer.load())).collect()
+        self.mounts.iter().map(|mount| mount.reporter.status(mount.consumer.load())).collect()
     }
 
     /// For a readiness probe: whether every handler is consuming or standing by, and every channel handler synced.

@@ -10,7 +10,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{join_all, select_ok};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
@@ -19,7 +19,7 @@ pub use self::builder::Builder;
 pub use self::handle::Handle;
 use self::system::Heartbeats;
 use crate::Error;
-use crate::store::{ConnectOptions, Store};
+use crate::store::{Cause, ConnectOptions, Store, StoreError, keys};
 
 /// A server that is started together with us may need a moment.
 const START_PATIENCE: Duration = Duration::from_secs(2);
@@ -28,8 +28,8 @@ const START_LIMIT: Duration = Duration::from_secs(9);
 /// Runs handlers. Each way to run it ends in a graceful stop: running work finishes, acknowledgements are flushed, and
 /// everything else is handed back for another process to take at once.
 ///
-/// It fails only at the start, within 10 s, if Redis is out of reach or refuses the password. After that it outlives
-/// every outage.
+/// It fails only at the start, within 10 s, if Redis is out of reach, refuses the password, or has another number of
+/// partitions. After that it outlives every outage.
 pub struct Runtime {
     handle: Handle,
     store: Store,
@@ -83,11 +83,16 @@ impl Runtime {
     }
 
     async fn check_server(&self) -> Result<(), Error> {
-        let (started, slot) = (Instant::now(), self.handle.mounts[0].slot);
+        // One node that answers is enough, since one that is down stalls only its own streams.
+        let (started, streams) = (Instant::now(), self.handle.mounts.iter().flat_map(|mount| &mount.streams));
+        let mut slots: Vec<_> = streams.map(|stream| keys::slot(stream)).collect();
+        slots.sort_unstable();
+        let slots = [slots.first(), slots.last()].map(|slot| slot.copied().unwrap_or(0));
         // Its connection is needed no longer than this.
         let store = self.store.fork("start");
         while !self.wait_for_server {
-            let checking = timeout(START_LIMIT.saturating_sub(started.elapsed()), store.check(slot)).await;
+            let any = select_ok(slots.iter().map(|slot| Box::pin(store.check(*slot))));
+            let checking = timeout(START_LIMIT.saturating_sub(started.elapsed()), any).await.map(|any| any.map(drop));
             match checking.unwrap_or_else(|_| Err(store.silence())) {
                 Ok(()) => break,
                 Err(error) if error.is_passing() && started.elapsed() < START_PATIENCE => {
@@ -96,6 +101,13 @@ impl Runtime {
                 // The server is there and will serve us in time.
                 Err(error) if matches!(error.code(), "LOADING" | "BUSY") => break,
                 Err(error) => return Err(error.into()),
+            }
+        }
+        for stream in
+            self.handle.mounts.iter().filter_map(|mount| mount.streams.first()).filter(|_| !self.wait_for_server)
+        {
+            if let Err(error @ StoreError { cause: Cause::Disagreed, .. }) = store.agree(stream).await {
+                return Err(error.into());
             }
         }
         Ok(())
@@ -121,7 +133,7 @@ impl Runtime {
 
 impl Drop for Runtime {
     fn drop(&mut self) {
-        self.handle.mounts.iter().for_each(|mount| mount.handler.reporter.ended());
+        self.handle.mounts.iter().for_each(|mount| mount.reporter.ended());
     }
 }
 

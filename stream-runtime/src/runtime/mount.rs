@@ -1,57 +1,74 @@
 //! Makes a consumer of a handler and its options.
 
-use std::sync::Arc;
+use std::cell::Cell;
+use std::sync::{Arc, Mutex};
 
 use crate::channel::Channel;
 use crate::consumer::{Consumer, Context};
 use crate::cursor::Cursor;
 use crate::delivery::Origin;
 use crate::group::Group;
-use crate::handler::argument::Binder;
+use crate::handler::argument::{Binder, States};
 use crate::handler::registration::Registration;
 use crate::handler::{Handler, Way};
 use crate::report::{Listener, Reporter};
 use crate::store::group::WAITING;
 use crate::store::keys::{self, Keys};
-use crate::{Error, Options};
+use crate::store::partitions;
+use crate::{Error, Options, Publisher};
 
 pub(super) struct Mount {
-    pub(super) handler: Arc<Handler>,
+    pub(super) reporter: Arc<Reporter>,
     pub(super) consumer: Arc<dyn Consumer>,
-    /// The slot of a stream that it reads.
-    pub(super) slot: u16,
+    /// The streams that it reads. A channel handler and a relay read none.
+    pub(super) streams: Vec<String>,
 }
 
-pub(super) fn mount(
-    registration: &Registration,
-    options: Options,
-    binder: &Binder<'_>,
-    context: &Context,
-    listeners: &[Listener],
-) -> Result<Mount, Error> {
-    let invalid = |problem| Error::InvalidOption { handler: registration.name, problem };
-    options.check().map_err(invalid)?;
-    let callable = (registration.bind)(binder)?.0;
-    if options.batch.is_some() && !callable.takes_batches() {
-        return Err(invalid("it takes one entry; put `batch` in its attribute, and take a `Vec`".to_owned()));
-    }
-    if callable.takes_notices() != matches!(options.way, Way::Channel(_)) {
-        return Err(invalid(
-            "options cannot turn a stream handler into a channel handler, or back; use the other attribute".to_owned(),
-        ));
-    }
-    let keys = Keys::new(&options.stream, &options.group, options.dead_letter.as_deref());
-    check_dead_letter(&keys, context.store.is_cluster()).map_err(invalid)?;
+/// What every mount is made from.
+#[derive(Clone, Copy)]
+pub(super) struct Site<'a> {
+    pub(super) context: &'a Context,
+    pub(super) states: &'a States,
+    pub(super) publisher: &'a Publisher,
+    pub(super) listeners: &'a [Listener],
+}
 
-    let origin = Origin { handler: registration.name, stream: options.stream.clone(), group: options.group.clone() };
-    let handler = Arc::new(Handler { options, callable, reporter: Reporter::new(origin, listeners.to_vec()) });
-    let (slot, shared, context) = (keys.slot, Arc::clone(&handler), context.clone());
-    let consumer: Arc<dyn Consumer> = match handler.options.way {
-        Way::Group | Way::Noack => Arc::new(Group::new(shared, context, vec![keys])),
-        Way::Cursor => Arc::new(Cursor::new(shared, context, keys)),
-        Way::Channel(subscription) => Arc::new(Channel::new(shared, context, subscription)),
-    };
-    Ok(Mount { consumer, handler, slot })
+impl Site<'_> {
+    pub(super) fn reporter(&self, name: &'static str, stream: &str, group: &str) -> Arc<Reporter> {
+        Arc::new(Reporter::new(Origin::new(name, stream.to_owned(), group.to_owned()), self.listeners.to_vec()))
+    }
+
+    pub(super) fn mount(&self, registration: &Registration, mut options: Options) -> Result<Mount, Error> {
+        let invalid = |problem| Error::InvalidOption { handler: registration.name, problem };
+        let (Site { context, states, publisher, .. }, reporter) =
+            (*self, self.reporter(registration.name, &options.stream, &options.group));
+        let binder = Binder { options: &options, reporter: &reporter, states, publisher, chore: Cell::new(None) };
+        let (callable, chore) = ((registration.bind)(&binder)?.0, Mutex::new(binder.chore.take()));
+        options.ordered = callable.keeps_order();
+        options.check().map_err(invalid)?;
+        if options.batch.is_some() && !callable.takes_batches() {
+            return Err(invalid("it takes one entry; put `batch` in its attribute, and take a `Vec`".to_owned()));
+        }
+        if callable.takes_notices() != matches!(options.way, Way::Channel(_)) {
+            return Err(invalid(
+                "a stream handler and a channel handler have different attributes; use the other".to_owned(),
+            ));
+        }
+        let streams =
+            if callable.takes_notices() { Vec::new() } else { partitions::names(&options.stream, options.partitions) };
+        let mut keys: Vec<_> =
+            streams.iter().map(|it| Keys::new(it, &options.group, options.dead_letter.as_deref())).collect();
+        keys.iter().try_for_each(|keys| check_dead_letter(keys, context.store.is_cluster())).map_err(invalid)?;
+
+        let (way, context) = (options.way, context.clone());
+        let handler = Arc::new(Handler { options, callable, reporter: Arc::clone(&reporter), chore });
+        let consumer: Arc<dyn Consumer> = match way {
+            Way::Group | Way::Noack => Arc::new(Group::new(handler, context, keys)),
+            Way::Cursor => Arc::new(Cursor::new(handler, context, keys.remove(0))),
+            Way::Channel(subscription) => Arc::new(Channel::new(handler, context, subscription)),
+        };
+        Ok(Mount { reporter, consumer, streams })
+    }
 }
 
 fn check_dead_letter(keys: &Keys, cluster: bool) -> Result<(), String> {
@@ -70,9 +87,9 @@ fn check_dead_letter(keys: &Keys, cluster: bool) -> Result<(), String> {
 
 pub(super) fn check_distinct(mounts: &[Mount]) -> Result<(), Error> {
     // Every handler of a channel gets every message.
-    let sharing = mounts.iter().filter(|mount| !matches!(mount.handler.options.way, Way::Channel(_)));
-    let origins: Vec<&Origin> = sharing.map(|mount| &*mount.handler.reporter.origin).collect();
-    for (at, Origin { handler: second, stream, group }) in origins.iter().enumerate() {
+    let sharing = mounts.iter().filter(|mount| !mount.streams.is_empty());
+    let origins: Vec<&Origin> = sharing.map(|mount| &*mount.reporter.origin).collect();
+    for (at, Origin { handler: second, stream, group, .. }) in origins.iter().enumerate() {
         if let Some(first) = origins[..at].iter().find(|first| first.stream == *stream && first.group == *group) {
             return Err(Error::DuplicateHandler {
                 first: first.handler,

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use super::Result;
-use super::group::{GroupStore, Member, Owner, Position, millis};
+use super::group::{GroupStore, Member, Position, millis};
 use super::keys::StreamKeys;
 use super::reply::{Reply, command};
 use super::script::{Call, lua};
@@ -68,9 +68,8 @@ fn or_nothing(number: Option<u64>) -> String {
 
 impl CursorStore {
     fn prepare(&self, call: Call) -> Call {
-        let (mut call, keys) = (self.group.prepare(call), &self.group.keys);
-        call.key(&keys.turn).arg(self.group.name(Owner::Reader)).arg(millis(self.idle));
-        call.key(StreamKeys::new(&keys.stream).cursors);
+        let mut call = self.group.add_turn(self.group.prepare(call), self.idle);
+        call.key(StreamKeys::new(&self.group.keys.stream).cursors);
         call
     }
 
@@ -126,9 +125,18 @@ impl CursorStore {
         Ok(self.run(&call).await?.map(drop))
     }
 
-    pub(crate) async fn pass(&self, at: Bookmark, member: Member, letter: Option<&DeadLetter>) -> Result<Option<()>> {
+    /// `dedupe` is the idempotency key of a success, and how long to remember it.
+    pub(crate) async fn pass(
+        &self,
+        at: Bookmark,
+        member: Member,
+        letter: Option<&DeadLetter>,
+        dedupe: Option<(&str, Duration)>,
+    ) -> Result<Option<()>> {
         let mut call = self.saving(cursor_lua!("cursor_save", "cursor_pass"), at);
         call.key(&self.group.keys.dead).arg(member.to_string()).arg(or_nothing(at.after(member.id).read));
+        call.key(dedupe.map(|(key, _)| self.group.keys.dedupe(key)))
+            .arg(dedupe.map_or(0, |(_, window)| millis(window)));
         letter.inspect(|letter| letter.write(|name, value| _ = call.arg(name).arg(value)));
         Ok(self.run(&call).await?.map(drop))
     }

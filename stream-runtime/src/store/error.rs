@@ -12,6 +12,8 @@ pub(crate) enum Cause {
     Unreachable,
     /// The server answers, and will go on refusing us until somebody changes a setting.
     Rejected,
+    /// A stream has another number of partitions.
+    Disagreed,
     /// The connection failed or fell silent. The command may have run.
     Broken,
     /// An error reply with this first word.
@@ -91,7 +93,10 @@ impl fmt::Display for StoreError {
 
 impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {
-        Self::Redis { address: error.address.to_string(), cause: error.message }
+        match error.cause {
+            Cause::Disagreed => Self::Partitions { problem: error.message },
+            _ => Self::Redis { address: error.address.to_string(), cause: error.message },
+        }
     }
 }
 

@@ -1,16 +1,33 @@
 //! The names of a stream's companion keys. All lie in the stream's Cluster slot.
 
+use std::sync::LazyLock;
+
 use crate::text::escape_colons;
 
-const SLOTS: u16 = 16384;
+pub(super) const SLOTS: u16 = 16384;
 
 fn hash_tag(key: &str) -> Option<&str> {
     let (tag, _) = key.split_once('{')?.1.split_once('}')?;
     Some(tag).filter(|tag| !tag.is_empty())
 }
 
+pub(super) fn crc(bytes: &[u8]) -> u16 {
+    crc16::State::<crc16::XMODEM>::calculate(bytes)
+}
+
 pub(crate) fn slot(key: &str) -> u16 {
-    crc16::State::<crc16::XMODEM>::calculate(hash_tag(key).unwrap_or(key).as_bytes()) % SLOTS
+    crc(hash_tag(key).unwrap_or(key).as_bytes()) % SLOTS
+}
+
+/// The least number that, as a hash tag, puts a key in this slot.
+pub(super) fn tag_of(wanted: u16) -> u32 {
+    static TAGS: LazyLock<Vec<u32>> = LazyLock::new(|| {
+        let mut tags = vec![0; SLOTS.into()];
+        // Every slot has one by then.
+        (0..110_000).rev().for_each(|tag: u32| tags[usize::from(slot(itoa::Buffer::new().format(tag)))] = tag);
+        tags
+    });
+    TAGS[usize::from(wanted)]
 }
 
 /// A name in the stream's slot that no other stream has, to be followed by segments without a colon.
@@ -20,9 +37,7 @@ fn prefix(stream: &str) -> String {
         if wrappable(stream) {
             return format!("{{{stream}}}:");
         }
-        let wanted = slot(stream);
-        let number = (0u32..).find(|number| slot(itoa::Buffer::new().format(*number)) == wanted).unwrap_or_default();
-        return format!("{{{number}}}{stream}:");
+        return format!("{{{}}}{stream}:", tag_of(slot(stream)));
     }
     // The stream `{orders}` must not get the keys of `orders`. No escaped group starts with `%%`.
     let taken = stream.strip_prefix('{').and_then(|rest| rest.split_once('}')).is_some_and(|(tag, rest)| {
@@ -35,11 +50,12 @@ fn prefix(stream: &str) -> String {
 /// The keys that belong to a stream itself. Their last segments are none that a group's keys have.
 pub(super) struct StreamKeys {
     pub(super) cursors: String,
+    pub(super) partitions: String,
 }
 
 impl StreamKeys {
     pub(super) fn new(stream: &str) -> Self {
-        Self { cursors: prefix(stream) + "cursors" }
+        Self { cursors: prefix(stream) + "cursors", partitions: prefix(stream) + "partitions" }
     }
 }
 
@@ -57,6 +73,10 @@ pub(crate) struct Keys {
     pub(super) info: String,
     pub(super) turn: String,
     pub(super) gaps: String,
+    pub(super) holders: String,
+    pub(super) order: String,
+    pub(super) sharers: String,
+    dedupe: String,
 }
 
 impl Keys {
@@ -75,14 +95,23 @@ impl Keys {
             info: key("info"),
             turn: key("turn"),
             gaps: key("gaps"),
+            holders: key("holders"),
+            order: key("order"),
+            sharers: key("sharers"),
+            dedupe: key("dedupe="),
         }
     }
 
     /// Whether a dead-letter stream of this name would take the place of another key of ours.
     pub(crate) fn clashes_with(&self, name: &str) -> bool {
-        [&self.stream, &self.replay, &self.retry, &self.errors, &self.paused, &self.info, &self.turn, &self.gaps]
+        let Self { stream, replay, retry, errors, paused, info, turn, gaps, holders, order, sharers, .. } = self;
+        [stream, replay, retry, errors, paused, info, turn, gaps, holders, order, sharers]
             .iter()
             .any(|key| *key == name)
+    }
+
+    pub(super) fn dedupe(&self, idempotency_key: &str) -> String {
+        self.dedupe.clone() + &escape_colons(idempotency_key)
     }
 }
 

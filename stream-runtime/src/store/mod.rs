@@ -8,6 +8,7 @@ pub(crate) mod keys;
 mod link;
 pub(crate) mod operate;
 mod options;
+pub(crate) mod partitions;
 mod pool;
 mod publish;
 pub(crate) mod read;

@@ -12,6 +12,7 @@ use redis::{Arg, Cmd, Pipeline};
 use super::dial::{CONNECT_TIMEOUT, Peer, Socket};
 use super::link::{Link, only, pipeline};
 use super::options::ConnectOptions;
+use super::partitions::Agreements;
 use super::reply::{Reply, command};
 use super::topology::Topology;
 use super::url::{Address, Layout};
@@ -33,13 +34,20 @@ pub(crate) struct Store {
     name: Arc<str>,
     timeout: Duration,
     links: Arc<Mutex<HashMap<Address, LinkSlot>>>,
+    pub(super) agreements: Arc<Agreements>,
 }
 
 impl Store {
     /// Does no I/O.
     pub(crate) fn new(options: &ConnectOptions, purpose: &str) -> std::result::Result<Self, Error> {
         let topology = Arc::new(Topology::new(options)?);
-        Ok(Self { topology, name: client_name(purpose), timeout: RESPONSE_TIMEOUT, links: Arc::default() })
+        Ok(Self {
+            topology,
+            name: client_name(purpose),
+            timeout: RESPONSE_TIMEOUT,
+            links: Arc::default(),
+            agreements: Arc::default(),
+        })
     }
 
     /// The same servers over connections of its own, so that nobody waits behind its commands.

@@ -64,3 +64,30 @@ impl Store {
         self.run_patiently(keys::slot(channel), 1, command).await.pop().transpose().map(drop)
     }
 }
+
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+impl Store {
+    /// Adds packed entries up to the first that fails, so that none overtakes it. Gives how many, and the error.
+    pub(crate) async fn add_in_order(&self, stream: &str, entries: &[Vec<u8>]) -> (usize, Option<StoreError>) {
+        let items = |entry| Vec::from_iter(crate::entry::packed::Pairs { rest: entry }.flat_map(<[_; 2]>::from));
+        let entries: Vec<_> = entries.iter().map(|entry| items(entry)).collect();
+        // A script cannot pass on very many values, so such an entry goes by itself.
+        let (is_long, mut added) = (|entry: &Vec<_>| entry.len() > 6000, 0);
+        for page in entries.chunk_by(|a, b| !is_long(a) && !is_long(b)).flat_map(|run| run.chunks(500)) {
+            let adding = async {
+                self.agree(stream).await?;
+                if let [entry] = page {
+                    return self.run(keys::slot(stream), super::reply::command!("XADD", stream, "*", entry)).await;
+                }
+                let mut call = super::script::lua!("add");
+                page.iter().for_each(|entry| _ = call.list(entry.iter()));
+                call.key(stream).run(self, keys::slot(stream)).await
+            };
+            if let Err(error) = adding.await {
+                return (added, Some(error));
+            }
+            added += page.len();
+        }
+        (added, None)
+    }
+}

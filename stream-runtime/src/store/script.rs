@@ -49,6 +49,13 @@ impl Call {
         self
     }
 
+    /// What `list()` takes in a script.
+    pub(super) fn list(&mut self, items: impl Iterator<Item = impl ToRedisArgs> + Clone) -> &mut Self {
+        self.arg(items.clone().count());
+        items.for_each(|item| _ = self.arg(item));
+        self
+    }
+
     pub(super) async fn run(&self, store: &Store, slot: u16) -> Result<Reply> {
         let Script { source, hash } = self.script;
         let hash = hash.get_or_init(|| redis::Script::new(source).get_hash().to_owned());

@@ -103,6 +103,15 @@ fn details(stream: &StreamStatus, out: Output) -> Result<()> {
         out.line("")?;
     }
     out.table(["CONSUMER", "GROUP", "#PENDING", "LAST HEARD", "STATE"], rows)?;
+    for group in stream.groups.iter().filter(|group| !group.partitions.is_empty()) {
+        let rows = group.partitions.iter().map(|it| {
+            let [partition, lag, pending, waiting] =
+                [it.partition.into(), it.lag, it.pending, it.waiting].map(|count| count.to_string());
+            [group.group.clone(), partition, lag, pending, waiting, it.owner.clone().unwrap_or("-".to_owned())]
+        });
+        out.line("")?;
+        out.table(["GROUP", "#PARTITION", "#LAG", "#PENDING", "#WAITING", "OWNER"], rows)?;
+    }
     for (name, cursor) in stream.groups.iter().filter_map(|it| Some((escaped(&it.group), it.cursor.as_ref()?))) {
         out.line(format_args!(
             "cursor {name} {} {}",

@@ -3,6 +3,7 @@
 use std::collections::hash_map::Entry::{Occupied, Vacant};
 use std::time::Instant;
 
+use super::admitting::MAX_FOLLOWERS;
 use super::{Hold, State, Table};
 use crate::group::job::{Job, Place};
 use crate::store::group::{Owner, Pending, Standing};
@@ -57,7 +58,8 @@ impl Table {
         let size = state.pace.entry_size();
         let ahead = state.pace.ahead(now).min(MAX_AHEAD_BYTES / size);
         let capacity = self.concurrency * self.batch + ahead;
-        let free = capacity.saturating_sub(state.queue.len() + state.running + state.reserved);
+        let before_run = state.unadmitted + state.followers.saturating_sub(MAX_FOLLOWERS) + state.queue.len();
+        let free = capacity.saturating_sub(before_run + state.running + state.reserved);
         if free < ahead / 4 || state.held.len() >= capacity + MAX_UNSETTLED {
             return 0;
         }
@@ -112,7 +114,7 @@ impl Table {
             let (lease, confirmed, standing, size) = (job.lease, Some(asked), Standing::Held, job.entry.size());
             match state.held.entry(job.place) {
                 Vacant(place) => {
-                    place.insert(Hold { lease, confirmed, standing, started: None, size, next: None });
+                    place.insert(Hold { lease, confirmed, standing, started: None, size, next: None, chain: None });
                     (entries, bytes) = (entries + 1, bytes + size);
                     self.enqueue(state, job);
                 }
@@ -121,7 +123,8 @@ impl Table {
                     if lease.deliveries < hold.get().lease.deliveries && confirmed < hold.get().confirmed => {}
                 Occupied(mut hold) => {
                     let hold = hold.get_mut();
-                    *hold = Hold { lease, confirmed, standing, next: Some(Box::new(job)), ..*hold };
+                    (hold.lease, hold.confirmed, hold.standing) = (lease, confirmed, standing);
+                    hold.next = Some(Box::new(job));
                 }
             }
         }

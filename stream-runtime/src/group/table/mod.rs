@@ -2,6 +2,8 @@
 //!
 //! An entry is held from its delivery until Redis has answered its settlement, and never twice.
 
+mod admitting;
+mod chain;
 mod intake;
 mod leases;
 mod pace;
@@ -9,13 +11,14 @@ mod runs;
 mod settling;
 mod turns;
 
-use std::collections::VecDeque;
-use std::sync::{Mutex, MutexGuard};
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use tokio::sync::Notify;
 
+use self::chain::Chain;
 pub(super) use self::intake::{Room, Taker};
 use self::pace::Pace;
 pub(super) use self::runs::{Ran, Turn};
@@ -36,6 +39,8 @@ struct Hold {
     size: usize,
     /// A delivery that came while an earlier one was still here.
     next: Option<Box<Job>>,
+    /// The key whose chain it is in.
+    chain: Option<Arc<str>>,
 }
 
 #[derive(Default)]
@@ -43,6 +48,12 @@ struct LaneState {
     paused: bool,
     acks: Vec<EntryId>,
     settlements: Vec<Settlement>,
+    /// They wait for their admission.
+    arrivals: Vec<Job>,
+    /// The rest is for a group that keeps order.
+    chains: HashMap<Arc<str>, Chain<Job>>,
+    closed: bool,
+    owned_until: Option<Instant>,
 }
 
 struct State {
@@ -53,6 +64,9 @@ struct State {
     suspects: VecDeque<Job>,
     lanes: Vec<LaneState>,
     running: usize,
+    unadmitted: usize,
+    /// They wait in memory behind an earlier entry of their key.
+    followers: usize,
     /// Room that is promised to commands in flight.
     reserved: usize,
     bytes: usize,
@@ -67,6 +81,8 @@ struct State {
 pub(super) struct LaneSignals {
     acks: Notify,
     settlements: Notify,
+    arrivals: Notify,
+    closed: Notify,
     pub(super) verify: Notify,
 }
 
@@ -76,6 +92,9 @@ pub(super) struct Table {
     batch: usize,
     /// Not so with NOACK, where nothing can be handed back or taken away.
     leased: bool,
+    ordered: bool,
+    admits: bool,
+    crowd: Notify,
     max_bytes: usize,
     idle: Duration,
     timeout: Option<Duration>,
@@ -97,6 +116,8 @@ impl Table {
             suspects: VecDeque::new(),
             lanes: (0..lanes).map(|_| LaneState::default()).collect(),
             running: 0,
+            unadmitted: 0,
+            followers: 0,
             reserved: 0,
             bytes: 0,
             arrivals: 0,
@@ -109,6 +130,9 @@ impl Table {
             concurrency: options.concurrency,
             batch: options.batch.unwrap_or(1),
             leased: options.way != Way::Noack,
+            ordered: options.ordered,
+            admits: options.ordered || options.dedupe.is_some(),
+            crowd: Notify::new(),
             max_bytes: options.read_ahead_bytes,
             idle: options.idle,
             timeout: options.timeout,
@@ -176,8 +200,15 @@ impl Table {
 
     #[inline]
     fn enqueue(&self, state: &mut State, job: Job) {
-        if self.leased && (state.stopping || state.lanes[job.place.lane].paused) {
+        let lane = &mut state.lanes[job.place.lane];
+        if lane.closed {
+            self.release(state, job.place, false);
+        } else if self.leased && !self.ordered && (state.stopping || lane.paused) {
             self.settle(state, job, Action::HAND_BACK);
+        } else if self.admits && job.keys.is_none() {
+            self.lanes[job.place.lane].arrivals.notify_one();
+            lane.arrivals.push(job);
+            state.unadmitted += 1;
         } else if job.is_suspect() && job.permit.is_none() {
             state.suspects.push_back(job);
             self.suspect.notify_one();
@@ -187,4 +218,8 @@ impl Table {
             state.queue.push_back(job);
         }
     }
+}
+
+fn first<T>(list: &mut Vec<T>, most: usize) -> Option<Vec<T>> {
+    (!list.is_empty()).then(|| list.drain(..list.len().min(most)).collect())
 }

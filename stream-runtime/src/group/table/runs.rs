@@ -69,11 +69,12 @@ impl Table {
             && state.queue.front().is_some_and(|job| joins(jobs, job))
             && let Some(job) = state.queue.pop_front()
         {
+            let is_ours = !self.ordered || state.lanes[job.place.lane].owned_until.is_some_and(|until| now < until);
             match state.held.get_mut(&job.place) {
                 Some(hold) if hold.standing == Standing::Lost || hold.next.is_some() => {
                     self.release(state, job.place, false)
                 }
-                Some(hold) if self.may_start(hold, now) => {
+                Some(hold) if self.may_start(hold, now) && is_ours => {
                     hold.started = Some(now);
                     jobs.push(job);
                 }

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::{State, Table};
+use super::{State, Table, first};
 use crate::entry::EntryId;
 use crate::group::job::{Action, Job, Place, Settlement};
 use crate::store::group::Member;
@@ -22,7 +22,7 @@ impl Table {
             }
             return;
         }
-        if matches!(action, Action::Acknowledge) && !member.replay && job.record.is_none() {
+        if matches!(action, Action::Acknowledge) && job.is_plain() {
             let acks = &mut state.lanes[lane].acks;
             acks.push(member.id);
             if acks.len() == 1 {
@@ -50,6 +50,9 @@ impl Table {
     #[inline]
     pub(super) fn release(&self, state: &mut State, place: Place, finished: bool) {
         let Some(mut hold) = state.held.remove(&place) else { return };
+        if let Some(key) = hold.chain.take() {
+            self.unchain(state, place, &key, finished);
+        }
         let Some(next) = hold.next.take() else {
             state.bytes -= hold.size;
             if !finished {
@@ -88,8 +91,4 @@ impl Table {
         let signal = &self.lanes[lane].settlements;
         self.until(signal, |state| first(&mut state.lanes[lane].settlements, MAX_SETTLEMENTS)).await
     }
-}
-
-fn first<T>(list: &mut Vec<T>, most: usize) -> Option<Vec<T>> {
-    (!list.is_empty()).then(|| list.drain(..list.len().min(most)).collect())
 }

@@ -32,6 +32,7 @@ impl GroupStore {
     /// Creates what is missing, and records the settings that operating tools need.
     /// With no `idle` it is for NOACK, which has no replay stream and leaves the settings to any reliable consumer.
     pub(crate) async fn join(&self, position: Position, idle: Option<Duration>) -> Result<Joined> {
+        self.store.agree(&self.keys.stream).await?;
         let mut call = self.prepare(lua!("pending", "group", "create"));
         self.add_start_and_settings(call.arg(u8::from(idle.is_some())), position, idle);
         let [created, has_replay, position, oldest] = self.run(&call).await?.parts();
@@ -64,7 +65,7 @@ impl GroupStore {
     }
 
     pub(crate) async fn tidy(&self, silence: Duration) -> Result<()> {
-        let mut call = self.prepare(lua!("pending", "group", "tidy"));
+        let mut call = self.prepare_keyed(lua!("pending", "group", "keyed", "tidy"));
         self.run(call.arg(self.name(Owner::Reader)).arg(millis(silence))).await.map(drop)
     }
 

@@ -1,5 +1,6 @@
 //! The commands and scripts of a consumer group, on one stream and its replay stream.
 
+mod keyed;
 mod members;
 mod recover;
 mod settle;
@@ -8,9 +9,10 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use self::keyed::{Novelty, Precedence, Presence, Share, ticket};
 pub(crate) use self::members::Position;
 pub(crate) use self::recover::{Pending, Survey, Taken};
-pub(crate) use self::settle::{Parking, Standing};
+pub(crate) use self::settle::{Ending, Parking, Standing};
 use super::Store;
 use super::keys::Keys;
 use super::reply::Reply;

@@ -48,8 +48,9 @@ pub(crate) struct Survey {
 
 impl GroupStore {
     /// Gives `None` while the group does not exist.
-    pub(crate) async fn survey(&self) -> Result<Option<Survey>> {
-        let reply = self.run(&self.prepare(lua!("pending", "group", "survey"))).await?;
+    pub(crate) async fn survey(&self, ordered: bool) -> Result<Option<Survey>> {
+        let reply =
+            self.run(self.prepare_keyed(lua!("pending", "group", "keyed", "survey")).arg(u8::from(ordered))).await?;
         if reply.is_nil() {
             return Ok(None);
         }

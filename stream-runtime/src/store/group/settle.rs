@@ -41,6 +41,17 @@ pub(crate) struct Parking<'a> {
     /// No run has started, so this delivery does not count.
     pub(crate) unused: bool,
     pub(crate) record: Option<&'a Record>,
+    pub(crate) ticket: Option<&'a str>,
+}
+
+/// An entry that leaves the group for good.
+#[derive(Clone, Copy)]
+pub(crate) struct Ending<'a> {
+    pub(crate) member: Member,
+    /// If Redis lists it, so that the next of its key is woken.
+    pub(crate) ticket: Option<&'a str>,
+    /// If it holds that key.
+    pub(crate) idempotency_key: Option<&'a str>,
 }
 
 impl GroupStore {
@@ -63,9 +74,14 @@ impl GroupStore {
         Ok(oldest.and_then(|oldest| oldest.map(EntryId::previous).or_else(|| ids.iter().max().copied())))
     }
 
-    pub(crate) async fn finish(&self, members: impl Iterator<Item = Member>) -> Result<()> {
-        let mut call = self.prepare(lua!("pending", "group", "finish"));
-        members.for_each(|member| _ = call.arg(member.to_string()));
+    /// Their idempotency keys are remembered for `window`.
+    pub(crate) async fn finish(&self, endings: &[Ending<'_>], window: Duration) -> Result<()> {
+        let mut call = self.prepare_keyed(lua!("pending", "group", "keyed", "finish"));
+        let keys = endings.iter().filter_map(|ending| ending.idempotency_key);
+        call.list(endings.iter().map(|ending| ending.member.to_string()))
+            .list(endings.iter().filter_map(|ending| ending.ticket));
+        call.list(keys.clone()).arg(millis(window));
+        keys.for_each(|key| _ = call.key(self.keys.dedupe(key)));
         self.run(&call).await.map(drop)
     }
 
@@ -87,11 +103,11 @@ impl GroupStore {
     }
 
     pub(crate) async fn park(&self, entries: impl Iterator<Item = Parking<'_>>) -> Result<Vec<Standing>> {
-        let mut call = self.prepare(lua!("pending", "group", "park"));
-        for Parking { member, lease, delay, unused, record } in entries {
+        let mut call = self.prepare_keyed(lua!("pending", "group", "keyed", "park"));
+        for Parking { member, lease, delay, unused, record, ticket } in entries {
             self.add_lease(&mut call, member, lease);
             call.arg(lease.deliveries.saturating_sub(unused.into())).arg(millis(delay));
-            call.arg(record.map(Record::stored).unwrap_or_default());
+            call.arg(record.map(Record::stored).unwrap_or_default()).arg(ticket.unwrap_or_default());
         }
         self.run(&call).await.map(standings)
     }
@@ -99,14 +115,17 @@ impl GroupStore {
     /// Gives whether the letter was written. With `last_copy` it also is for an entry that has vanished.
     pub(crate) async fn bury(
         &self,
-        member: Member,
+        ending: Ending<'_>,
         lease: Lease,
         letter: &DeadLetter,
         last_copy: bool,
     ) -> Result<bool> {
-        let mut call = self.prepare(lua!("pending", "group", "bury"));
-        self.add_lease(&mut call, member, lease);
-        call.key(&self.keys.dead).arg(u8::from(last_copy));
+        let mut call = self.prepare_keyed(lua!("pending", "group", "keyed", "bury"));
+        self.add_lease(&mut call, ending.member, lease);
+        call.key(&self.keys.dead)
+            .arg(u8::from(last_copy))
+            .arg(ending.ticket.unwrap_or_default())
+            .list(ending.idempotency_key.iter());
         letter.write(|name, value| _ = call.arg(name).arg(value));
         Ok(self.run(&call).await?.count() == 1)
     }

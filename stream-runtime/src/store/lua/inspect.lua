@@ -25,5 +25,6 @@ end
 
 local settings = {redis.call('HGET', info, 'dead'), redis.call('HGET', info, 'idle'), redis.call('EXISTS', paused)}
 append(settings, redis.call('EXISTS', info))
+append(settings, redis.call('HGET', key(), 'owner'))
 local replaying = redis.pcall('XLEN', replay)
 return {settings, consumers, in_main + total(replay), oldest, deleted, failed(replaying) and 0 or replaying}

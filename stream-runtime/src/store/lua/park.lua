@@ -3,7 +3,7 @@ local time, standings = now(), {}
 
 while more() do
   local member, owner, deliveries = argument(), argument(), number()
-  local kept_deliveries, delay, record = number(), number(), argument()
+  local kept_deliveries, delay, record, ticket = number(), number(), argument(), argument()
   local stream, id = locate(member)
   local row = pending(stream, id)
   local ours, standing = leased(row, owner, deliveries), 'lost'
@@ -13,7 +13,8 @@ while more() do
     -- A script that has written may pass the memory limit.
     renew(stream, id, owner)
     if record ~= '' then redis.call('HSET', errors, member, record) end
-    redis.call('ZADD', retry, time + delay, member)
+    if ticket ~= '' then redis.call('ZADD', order, 0, ticket) end
+    if ticket == '' or first_ticket(key_of(ticket)) == ticket then redis.call('ZADD', retry, time + delay, member) end
     -- Last, so that an error above leaves the lease as it was.
     redis.call('XCLAIM', stream, group, WAITING, 0, id, 'RETRYCOUNT', kept_deliveries, 'JUSTID')
     standing = 'held'

@@ -57,26 +57,33 @@ local function group_info(stream, group)
   end
 end
 
-local function append(list, item)
-  list[#list + 1] = item
-  return list
+local function append(items, item)
+  items[#items + 1] = item
+  return items
+end
+
+-- As many arguments as the next one says.
+local function list()
+  local items = {}
+  for at = 1, number() do items[at] = argument() end
+  return items
 end
 
 local function remaining()
-  local list = {}
-  while more() do append(list, argument()) end
-  return list
+  local items = {}
+  while more() do append(items, argument()) end
+  return items
 end
 
 -- Calls a command with the items between `head` and `tail`, 1,000 at a time, and joins the replies that are lists.
 local function call_for(items, head, tail)
   local replies = {}
   for from = 1, #items, 1000 do
-    local command = {unpack(head)}
-    for at = from, math.min(from + 999, #items) do append(command, items[at]) end
+    local command, offset = {unpack(head)}, #head - from + 1
+    for at = from, math.min(from + 999, #items) do command[at + offset] = items[at] end
     for _, word in ipairs(tail or {}) do append(command, word) end
     local reply = redis.call(unpack(command))
-    for _, item in ipairs(type(reply) == 'table' and reply or {}) do append(replies, item) end
+    for _, item in ipairs(type(reply) == 'table' and reply or {}) do replies[#replies + 1] = item end
   end
   return replies
 end

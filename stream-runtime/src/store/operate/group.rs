@@ -17,6 +17,7 @@ pub(crate) struct GroupFacts {
     pub(crate) dead: String,
     /// Whether a worker of ours has used the group.
     pub(crate) known: bool,
+    pub(crate) owner: Option<String>,
     pub(crate) idle: Option<Duration>,
     pub(crate) paused: bool,
     /// Name, entries and silence. One that also reads the replay stream comes twice.
@@ -31,15 +32,16 @@ pub(crate) struct GroupFacts {
 impl GroupStore {
     pub(crate) async fn inspect(&self) -> Result<GroupFacts> {
         let mut call = self.prepare(lua!("pending", "group", "inspect"));
-        call.key(&self.keys.info).key(&self.keys.paused).arg(SAMPLE);
+        call.key(&self.keys.info).key(&self.keys.paused).key(&self.keys.turn).arg(SAMPLE);
         let [settings, consumers, pending, oldest, deleted, replaying] = self.run(&call).await?.parts();
-        let [dead, idle, paused, known] = settings.parts();
+        let [dead, idle, paused, known, owner] = settings.parts();
         let consumer =
             |[name, held, idle]: [Reply; 3]| (name.text(), held.count(), Duration::from_millis(idle.count()));
         Ok(GroupFacts {
             dead: if dead.is_nil() { self.keys.dead.clone() } else { dead.text() },
             idle: idle.number().map(Duration::from_millis),
             known: known.count() == 1,
+            owner: (!owner.is_nil()).then(|| owner.text()),
             paused: paused.count() == 1,
             consumers: consumers.items().map(Reply::parts).map(consumer).collect(),
             pending: pending.count(),

@@ -1,0 +1,79 @@
+//! Shows a partitioned stream under its logical name.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::{GroupStatus, StreamStatus};
+use crate::store::partitions::Partition;
+
+/// One group's state on one partition.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct PartitionStatus {
+    /// Its number, from 0.
+    pub partition: u32,
+    /// The stream that it is.
+    pub stream: String,
+    /// The process that owns it, in a group that keeps order.
+    pub owner: Option<String>,
+    /// Entries that nobody has read yet.
+    pub lag: u64,
+    /// Entries that a consumer holds, or has abandoned.
+    pub pending: u64,
+    /// Entries that wait for a retry, or behind one that does.
+    pub waiting: u64,
+}
+
+pub(super) fn merged(streams: Vec<StreamStatus>) -> Vec<StreamStatus> {
+    let mut logical = BTreeMap::<String, StreamStatus>::new();
+    for part in streams {
+        let name = Partition::parse(&part.stream).map_or(part.stream.as_str(), |partition| partition.stream);
+        let whole = logical.entry(name.to_owned()).or_insert_with(|| StreamStatus {
+            stream: name.to_owned(),
+            length: 0,
+            groups: Vec::new(),
+        });
+        whole.length += part.length;
+        for group in part.groups {
+            match whole.groups.iter_mut().find(|known| known.group == group.group) {
+                Some(known) => known.add(group),
+                None => whole.groups.push(group),
+            }
+        }
+    }
+    logical.into_values().collect()
+}
+
+impl GroupStatus {
+    /// Adds the same group's state on another partition.
+    pub(crate) fn add(&mut self, other: Self) {
+        self.lag += other.lag;
+        self.lag_at_least |= other.lag_at_least;
+        self.pending += other.pending;
+        self.waiting += other.waiting;
+        self.dead += other.dead;
+        self.replaying += other.replaying;
+        self.oldest_unread = self.oldest_unread.max(other.oldest_unread);
+        self.oldest_pending = self.oldest_pending.max(other.oldest_pending);
+        self.paused |= other.paused;
+        self.partitions.extend(other.partitions);
+        self.partitions.sort_by_key(|partition| partition.partition);
+        for consumer in other.consumers {
+            match self.consumers.binary_search_by(|known| known.name.cmp(&consumer.name)) {
+                Ok(at) => {
+                    let known = &mut self.consumers[at];
+                    known.pending += consumer.pending;
+                    (known.idle, known.live) = (known.idle.min(consumer.idle), known.live || consumer.live);
+                }
+                Err(at) => self.consumers.insert(at, consumer),
+            }
+        }
+        // What several partitions have in common is said once.
+        for finding in other.findings {
+            if !self.findings.iter().any(|known| known.kind == finding.kind) {
+                self.findings.push(finding);
+            }
+        }
+    }
+}

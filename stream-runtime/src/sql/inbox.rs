@@ -1,0 +1,145 @@
+//! A transaction around a run, which holds the record of its idempotency key.
+
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+use std::time::Duration;
+
+use sha2::{Digest, Sha256};
+use sqlx::Pool;
+use tokio::sync::{Mutex, OwnedMutexGuard};
+
+use super::Database;
+use crate::handler::argument::{Binder, Run};
+use crate::report::{EventKind, Reporter};
+use crate::{Delivery, Error, HandlerError};
+
+/// PostgreSQL cannot index much more than 2 KB.
+const MAX_KEY_BYTES: usize = 512;
+
+/// A handler argument, taken as `&mut Inbox<Postgres>` or `&mut Inbox<Sqlite>`: a transaction that already holds the
+/// record of the run's idempotency key. Give its `Pool` to [`Builder::state`](crate::Builder::state).
+///
+/// It is committed when the handler succeeds, and only then is the entry acknowledged. An error, a panic or a timeout
+/// rolls it back. For a key that is recorded already, the handler is not called. Use it as you would a
+/// `&mut sqlx::Transaction`: `query.execute(&mut **inbox)`.
+pub struct Inbox<D: Database> {
+    transaction: sqlx::Transaction<'static, D>,
+    _writer: Option<OwnedMutexGuard<()>>,
+}
+
+/// For a unit test, with a transaction of the test's own.
+impl<D: Database> From<sqlx::Transaction<'static, D>> for Inbox<D> {
+    fn from(transaction: sqlx::Transaction<'static, D>) -> Self {
+        Self { transaction, _writer: None }
+    }
+}
+
+impl<D: Database> Deref for Inbox<D> {
+    type Target = D::Connection;
+
+    fn deref(&self) -> &D::Connection {
+        &self.transaction
+    }
+}
+
+impl<D: Database> DerefMut for Inbox<D> {
+    fn deref_mut(&mut self) -> &mut D::Connection {
+        &mut self.transaction
+    }
+}
+
+impl<D: Database> fmt::Debug for Inbox<D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Inbox").finish_non_exhaustive()
+    }
+}
+
+struct Shared<D: Database> {
+    pool: Pool<D>,
+    /// The stream and the group.
+    names: [String; 2],
+    reporter: Arc<Reporter>,
+    /// Runs queue here, since SQLite's own lock is not fair and gives up after a while.
+    writer: Option<Arc<Mutex<()>>>,
+}
+
+/// A transaction that a run is about to begin.
+pub struct Opening<D: Database>(Arc<Shared<D>>, Delivery);
+
+impl<D: Database> Inbox<D> {
+    #[doc(hidden)]
+    pub fn __bind(binder: &Binder<'_>) -> Result<impl Fn(&Run<'_>) -> Opening<D> + use<D>, Error> {
+        let (options, reporter) = (binder.options, Arc::clone(binder.reporter));
+        let (names, writer) =
+            ([&options.stream, &options.group].map(|name| storable(name)), D::HAS_ONE_WRITER.then(Arc::default));
+        let shared = Arc::new(Shared { pool: binder.state::<Pool<D>>()?, names, reporter, writer });
+        if let Some(window) = options.inbox_window {
+            binder.chore.set(Some(Box::pin(prune(Arc::clone(&shared), window))));
+        }
+        Ok(move |run: &Run<'_>| Opening(Arc::clone(&shared), run.delivery()))
+    }
+}
+
+impl<D: Database> Opening<D> {
+    /// Gives `None` for a duplicate. A database that is away is no fault of the entry's, so this waits for it.
+    pub async fn begin(self) -> Option<Inbox<D>> {
+        let Self(shared, delivery) = self;
+        let (key, mut outage) = (storable(delivery.idempotency_key()), shared.reporter.outage(Duration::MAX));
+        let writer = match &shared.writer {
+            Some(writer) => Some(Arc::clone(writer).lock_owned().await),
+            None => None,
+        };
+        loop {
+            let opening = async {
+                let mut transaction = shared.pool.begin().await?;
+                Ok::<_, Error>(D::record(&mut transaction, &shared.names, &key).await?.then_some(transaction))
+            };
+            match opening.await {
+                Ok(transaction) => {
+                    outage.over();
+                    if transaction.is_none() {
+                        shared.reporter.emit(EventKind::Duplicate { id: delivery.id() });
+                    }
+                    return transaction.map(|transaction| Inbox { transaction, _writer: writer });
+                }
+                Err(error) => outage.report(&error, "database"),
+            }
+            outage.wait().await;
+        }
+    }
+}
+
+/// Ends a run that has succeeded.
+pub async fn commit<D: Database>(mut inbox: Inbox<D>) -> Result<(), HandlerError> {
+    // After a failed statement that the handler ignored, PostgreSQL would roll back and report a commit.
+    if !D::HAS_ONE_WRITER {
+        D::script(&mut inbox, "SELECT 1").await?;
+    }
+    Ok(inbox.transaction.commit().await?)
+}
+
+/// Text that either database can index. No two keys give the same.
+fn storable(key: &str) -> String {
+    if key.len() <= MAX_KEY_BYTES && !key.contains('\0') && !key.starts_with("sha256:") {
+        return key.to_owned();
+    }
+    format!("sha256:{}", crate::text::hex(&Sha256::digest(key)))
+}
+
+async fn prune<D: Database>(shared: Arc<Shared<D>>, window: Duration) {
+    let (age, mut outage) = (window.as_millis() as i64, shared.reporter.outage(Duration::MAX));
+    loop {
+        match D::prune(&shared.pool, &shared.names, age).await {
+            Ok(true) => outage.over(),
+            Ok(false) => {
+                outage.over();
+                tokio::time::sleep((window / 4).min(Duration::from_secs(60))).await;
+            }
+            Err(error) => {
+                outage.report(&Error::from(error), "database");
+                outage.wait().await;
+            }
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! What a group asks before a run when it deduplicates or keeps order, and the sharing of ordered partitions.
+
+use std::time::Duration;
+
+use super::{GroupStore, Member, Owner, millis};
+use crate::entry::EntryId;
+use crate::store::Result;
+use crate::store::reply::{Reply, command};
+use crate::store::script::{Call, lua};
+
+/// An entry's place among those of its key, as `keyed.lua` describes it.
+pub(crate) fn ticket(key: &str, id: EntryId) -> String {
+    let mut ticket = String::with_capacity(key.len() + 48);
+    let mut digits = itoa::Buffer::new();
+    ticket.extend([digits.format(key.len()), ":", key]);
+    for (number, end) in [(id.millis(), "-"), (id.sequence(), "")] {
+        let number = digits.format(number);
+        ticket.extend([&"00000000000000000000"[number.len()..], number, end]);
+    }
+    ticket
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Novelty {
+    New,
+    Duplicate,
+    /// Another entry holds its key. Ask again after this.
+    Contested(Duration),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Precedence {
+    Clear,
+    /// It is the first of its key that Redis lists, so its end must wake the next.
+    First,
+    Behind,
+}
+
+/// What a process says when it shows that it is there.
+pub(crate) struct Presence {
+    pub(crate) index: usize,
+    pub(crate) born: u64,
+    pub(crate) epoch: u64,
+    pub(crate) may_steal: bool,
+    /// It still has work of the partition's.
+    pub(crate) busy: bool,
+    pub(crate) leaving: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Share {
+    pub(crate) epoch: u64,
+    /// If not, it is to be handed over.
+    pub(crate) wanted: bool,
+    pub(crate) last_owner_died: bool,
+    pub(crate) is_alone: bool,
+}
+
+impl GroupStore {
+    /// Gives a script what `keyed.lua` takes too.
+    pub(super) fn prepare_keyed(&self, call: Call) -> Call {
+        let mut call = self.prepare(call);
+        call.key(&self.keys.holders).key(&self.keys.order);
+        call
+    }
+
+    pub(in crate::store) fn add_turn(&self, mut call: Call, idle: Duration) -> Call {
+        call.key(&self.keys.turn).arg(self.name(Owner::Reader)).arg(millis(idle));
+        call
+    }
+
+    /// Lets each entry hold its idempotency key, if it can.
+    pub(crate) async fn novelties(&self, entries: &[(Member, &str)]) -> Result<Vec<Novelty>> {
+        let mut call = self.prepare_keyed(lua!("pending", "group", "keyed", "dedupe"));
+        call.list(entries.iter().map(|(member, _)| member.to_string())).list(entries.iter().map(|(_, key)| key));
+        entries.iter().for_each(|(_, key)| _ = call.key(self.keys.dedupe(key)));
+        let novelty = |verdict: Reply| match verdict.number() {
+            Some(0) => Novelty::New,
+            Some(wait) => Novelty::Contested(Duration::from_millis(wait)),
+            None => Novelty::Duplicate,
+        };
+        Ok(self.run(&call).await?.items().map(novelty).collect())
+    }
+
+    pub(crate) async fn has_succeeded(&self, key: &str) -> Result<bool> {
+        Ok(self.store.run(self.keys.slot, command!("EXISTS", self.keys.dedupe(key))).await?.count() == 1)
+    }
+
+    /// Gives `None` unless this process has the partition to itself, and nothing if no entry waits at all.
+    pub(crate) async fn precedences(
+        &self,
+        epoch: u64,
+        tickets: impl Iterator<Item = &str>,
+    ) -> Result<Option<Vec<Precedence>>> {
+        let call = lua!("pending", "group", "keyed", "turn", "strangers", "sequence");
+        let mut call = self.add_turn(self.prepare_keyed(call), Duration::ZERO);
+        call.arg(epoch);
+        tickets.for_each(|ticket| _ = call.arg(ticket));
+        let precedence = |verdict: Reply| match verdict.count() {
+            0 => Precedence::Clear,
+            1 => Precedence::First,
+            _ => Precedence::Behind,
+        };
+        Ok(Some(self.run(&call).await?)
+            .filter(|reply| !reply.is_nil())
+            .map(|reply| reply.items().map(precedence).collect()))
+    }
+
+    /// Gives whether there may be more and which entries were deleted, or `None` if the turn is over.
+    pub(crate) async fn adopt(&self, epoch: u64) -> Result<Option<(bool, Vec<Member>)>> {
+        let mut call =
+            self.add_turn(self.prepare(lua!("pending", "group", "turn", "strangers", "adopt")), Duration::ZERO);
+        let [more, lost] = self.run(call.arg(epoch)).await?.parts();
+        Ok(more.number().map(|more| (more == 1, lost.items().filter_map(|member| Member::parse(&member)).collect())))
+    }
+
+    pub(crate) async fn share(&self, presence: Presence, idle: Duration) -> Result<Option<Share>> {
+        let Presence { index, born, epoch, may_steal, busy, leaving } = presence;
+        let mut call = self.add_turn(self.prepare(lua!("pending", "group", "turn", "strangers", "share")), idle);
+        call.key(&self.keys.sharers).key(&self.keys.paused).arg((index, born, epoch));
+        let [epoch, flags @ ..] =
+            self.run(call.arg(&[may_steal, busy, leaving].map(u8::from).map(u64::from)[..])).await?.parts::<4>();
+        let [wanted, last_owner_died, is_alone] = flags.map(|flag| flag.count() == 1);
+        Ok(epoch.number().map(|epoch| Share { epoch, wanted, last_owner_died, is_alone }))
+    }
+
+    pub(crate) async fn unblock(&self, after: &[u8]) -> Result<Vec<u8>> {
+        let mut call = self.prepare_keyed(lua!("pending", "group", "keyed", "unblock"));
+        Ok(self.run(call.arg(after)).await?.bytes().to_vec())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ticket_has_its_stored_form() {
+        assert_eq!(ticket("é:", EntryId::new(u64::MAX, 7)), "3:é:18446744073709551615-00000000000000000007");
+    }
+}

@@ -16,10 +16,10 @@ from_conda() {
   echo "$prefix/bin"
 }
 
-# need <program> <conda-forge package> <Debian package> [Homebrew formula]
+# need <program> <conda-forge package, if any> <Debian package> [Homebrew formula]
 need() {
   command -v "$1" >/dev/null && return
-  if conda_program >/dev/null; then
+  if [ -n "$2" ] && conda_program >/dev/null; then
     PATH=$PATH:$(from_conda "$2")
   elif command -v apt-get >/dev/null; then
     echo "Installing the Debian package $3" >&2

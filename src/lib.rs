@@ -9,6 +9,7 @@ mod rig;
 pub mod task;
 pub mod topology;
 pub mod wait;
+pub mod web;
 pub mod worker;
 
 pub use crate::rig::Rig;

@@ -37,7 +37,7 @@ pub fn load(args: &Args) -> Result<()> {
     Ok(cmd("SLOWLOG").arg("RESET").exec(&mut redis)?)
 }
 
-fn add(redis: &mut Connection, format: &str, count: u64, holder: Option<(&str, u64)>) -> Result<()> {
+pub fn add(redis: &mut Connection, format: &str, count: u64, holder: Option<(&str, u64)>) -> Result<()> {
     for from in (0..count).step_by(PAGE as usize) {
         let mut page = redis::pipe();
         for number in from..count.min(from + PAGE) {

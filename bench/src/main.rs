@@ -9,6 +9,7 @@ mod common;
 mod delay;
 mod load;
 mod ours;
+mod pages;
 mod partitions;
 #[path = "../../src/postgres.rs"]
 #[allow(dead_code, reason = "the tests use the rest")]
@@ -42,6 +43,7 @@ fn main() -> Result<()> {
             "broadcast" => channels::broadcast(&args),
 "channel" => channels::ours(&args).await,
 "subscriber" => channels::bare(&args).await,
+"pages" => pages::run(&args).await,
 "inbox" => sql::inbox(&args).await,
 "relay" => sql::relay(&args).await,
 "partitions" => partitions::run(&args).await,

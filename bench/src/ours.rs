@@ -43,6 +43,9 @@ async fn json(document: Document) {
     record(&std::hint::black_box(document).order);
 }
 
+#[stream_handler(stream = STREAM, group = GROUP, dedupe = "24h", idempotency_key = "order_id")]
+async fn once(order: Order) { record(&order); }
+
 #[stream_handler(stream = STREAM, group = GROUP, batch = 256)]
 async fn batch(orders: Vec<Order>) {
     orders.iter().for_each(record);
@@ -63,7 +66,7 @@ fn mount(args: &Args) -> Builder {
         "batch" => builder.register(batch),
         "noack" => builder.register_with(flat, |options| options.noack()),
 "cursor" => builder.register_with(flat, |options| options.cursor("c")),
-"dedupe" => builder.register_with(flat, |options| options.dedupe(Duration::from_secs(86_400))),
+"dedupe" => builder.register(once),
 "waits" => builder.register(waits),
         // The default would spend a minute in waiting for the entries to count as abandoned.
         "impatient" => builder.register_with(flat, |options| options.idle(Duration::from_secs(1))),

@@ -142,6 +142,12 @@ Comparison {
         ],
     },
 Comparison {
+        title: "Dashboard pages",
+        rounds: 1,
+        figures: &["dead_page_ms", "group_page_ms"],
+        contenders: &[("1,000 dead and as many waiting", "pages 1000"), ("1,000,000 dead and as many waiting", "pages 1000000")],
+    },
+Comparison {
  title: "Publishing, pipelined",
         rounds: 7,
         figures: &["msg_s"],

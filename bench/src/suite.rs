@@ -76,6 +76,8 @@ fn heading(figure: &str) -> &str {
         "adding_us" => "Server µs to add one",
 "least_share" => "Least % on a node",
 "most_share" => "Most % on a node",
+"dead_page_ms" => "Dead letters, ms",
+"group_page_ms" => "Group, ms",
 "rss_mb" => "Peak MiB",
         "p50_us" => "Median µs",
         "p99_us" => "99th percentile µs",

@@ -31,13 +31,15 @@ mod codec;
 mod consumer;
 mod contact;
 mod cursor;
+#[cfg(feature = "dashboard")]
+mod dashboard;
 mod delivery;
 mod entry;
 mod error;
 mod group;
 mod handler;
 mod publisher;
-#[cfg(feature = "cli")]
+#[cfg(feature = "dashboard")]
 mod readable;
 mod report;
 mod retry;
@@ -62,6 +64,8 @@ pub use stream_macros::{channel_handler, stream_handler};
 #[doc(no_inline)]
 pub use crate::admin::{Admin, Retention};
 pub use crate::codec::{Codec, CodecError, Encode, Fields, Json, Message};
+#[cfg(feature = "dashboard")]
+pub use crate::dashboard::Dashboard;
 pub use crate::delivery::Delivery;
 pub use crate::entry::{DeadLetter, DeadReason, Entry, EntryId, Gap, ParseIdError};
 pub use crate::error::Error;

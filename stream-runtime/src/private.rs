@@ -16,7 +16,7 @@ pub fn options() -> crate::Options {
 }
 
 /// For `streamctl`.
-#[cfg(feature = "cli")]
+#[cfg(feature = "dashboard")]
 pub mod readable {
     pub use crate::readable::*;
 }

@@ -35,6 +35,20 @@ pub fn age(time: impl Into<Option<Duration>>) -> String {
     }
 }
 
+/// When something is due, such as `in 3m 12s`.
+pub fn due(wait: Option<Duration>) -> String {
+    match wait {
+        Some(Duration::ZERO) => "now".to_owned(),
+        Some(wait) => format!("in {}", age(wait)),
+        None => age(None),
+    }
+}
+
+/// An error for one cell of a table.
+pub fn shortened(error: &str) -> String {
+    crate::text::cut(error.to_owned(), 200)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

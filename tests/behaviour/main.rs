@@ -5,6 +5,7 @@ mod channels;
 mod connecting;
 mod crashes;
 mod cursors;
+mod dashboard;
 mod dedupe;
 mod delivery;
 mod handlers;

@@ -39,6 +39,8 @@ pub fn snapshot(name: &str, rig: &Rig, commands: &[&str]) {
         (r"\b\d+d \d+h", "[days]"),
         (r"\b(\d+m )?\d+m?s\b", "[time]"),
         (r#"_ms":\d+"#, r#"_ms":0"#),
+        // Redis 6.2 does not count them.
+        (r#""added":\w+"#, r#""added":0"#),
         (r"\b\d{13}-\d+", "[id]"),
         (r"127.0.0.1:\d+", "[address]"),
     ];

@@ -2,6 +2,8 @@
 //!
 //! The reports are `Serialize`, as `streamctl --json` prints them: durations are milliseconds, in fields that end in `_ms`.
 
+#[cfg(feature = "dashboard")]
+pub(crate) mod browse;
 mod cursor;
 mod dead;
 mod doctor;

@@ -32,9 +32,11 @@ pub(super) fn merged(streams: Vec<StreamStatus>) -> Vec<StreamStatus> {
         let whole = logical.entry(name.to_owned()).or_insert_with(|| StreamStatus {
             stream: name.to_owned(),
             length: 0,
+            added: None,
             groups: Vec::new(),
         });
         whole.length += part.length;
+        whole.added = part.added.map(|added| added + whole.added.unwrap_or(0)).or(whole.added);
         for group in part.groups {
             match whole.groups.iter_mut().find(|known| known.group == group.group) {
                 Some(known) => known.add(group),

@@ -70,6 +70,19 @@ pub enum Retried {
     NotPending,
 }
 
+/// What follows the entry's id in a sentence.
+impl std::fmt::Display for Retried {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Due => "is due now",
+            Self::Held => "is held by a live consumer; `streamctl retry --force` takes it, and it may then run twice",
+            Self::Blocked => "waits for an earlier entry; retry that one",
+            Self::Deleted => "has been deleted from its stream, and cannot run",
+            Self::NotPending => "is not pending; if it is a dead letter, replay it",
+        })
+    }
+}
+
 async fn retried_by_cursor(lane: &GroupStore) -> Result<Vec<Pending>, Error> {
     if !lane.store.describe(&lane.keys.stream).await?.cursors.iter().any(|cursor| cursor.name == lane.keys.group) {
         return Ok(Vec::new());

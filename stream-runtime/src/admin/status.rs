@@ -37,6 +37,8 @@ pub struct StreamStatus {
     pub stream: String,
     /// The entries that it holds.
     pub length: u64,
+    /// The entries that it has ever had. Redis 6.2 does not know.
+    pub added: Option<u64>,
     /// Its consumer groups, and then its cursors.
     pub groups: Vec<GroupStatus>,
 }
@@ -111,7 +113,7 @@ pub(super) async fn of_stream(store: &Store, stream: &StreamFacts) -> Result<Str
     for row in stream.groups.iter().chain(&stream.cursors) {
         groups.push(of_group(store, stream, row).await?);
     }
-    Ok(StreamStatus { stream: stream.name.clone(), length: stream.length, groups })
+    Ok(StreamStatus { stream: stream.name.clone(), length: stream.length, added: stream.added, groups })
 }
 
 pub(crate) async fn of_group(store: &Store, stream: &StreamFacts, row: &GroupRow) -> Result<GroupStatus> {

@@ -61,7 +61,9 @@ fn digits(text: &[u8]) -> Option<u64> {
 
 impl fmt::Display for EntryId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{}-{}", self.millis, self.sequence))
+        let mut text = Vec::with_capacity(41);
+        self.write_to(&mut text);
+        f.pad(str::from_utf8(&text).map_err(|_| fmt::Error)?)
     }
 }
 

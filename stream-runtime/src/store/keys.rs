@@ -111,7 +111,7 @@ impl Keys {
     }
 
     pub(super) fn dedupe(&self, idempotency_key: &str) -> String {
-        self.dedupe.clone() + &escape_colons(idempotency_key)
+        [self.dedupe.as_str(), &escape_colons(idempotency_key)].concat()
     }
 }
 

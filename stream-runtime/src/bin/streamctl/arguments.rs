@@ -107,8 +107,26 @@ pub(crate) enum Command {
         #[arg(long)]
         check: bool,
     },
+    /// Serve web pages that show and do all this
+    Dashboard(Serve),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub(crate) struct Serve {
+    /// Any address but loopback needs a token
+    #[arg(long, default_value = "127.0.0.1:8080", value_name = "ADDRESS")]
+    pub(crate) listen: String,
+    /// The password that browsers must give, under any user name
+    #[arg(long, env = "STREAMCTL_TOKEN", hide_env_values = true)]
+    pub(crate) token: Option<String>,
+    /// A host name to answer to, besides localhost and addresses
+    #[arg(long, value_name = "NAME")]
+    pub(crate) allow_host: Vec<String>,
+    /// Refuse every change
+    #[arg(long)]
+    pub(crate) read_only: bool,
 }
 
 #[derive(Args)]

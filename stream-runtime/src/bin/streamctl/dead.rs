@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use stream_runtime::__private::readable::{age, escaped, hex};
+use stream_runtime::__private::readable::{age, escaped, hex, shortened};
 use stream_runtime::DeadReason;
 use stream_runtime::admin::{Filter, GroupAdmin, Letter, Progress};
 
@@ -103,10 +103,6 @@ async fn list(
         _ => {}
     }
     Ok(if more { u64::MAX } else { count as u64 })
-}
-
-pub(crate) fn shortened(error: &str) -> String {
-    error.char_indices().nth(200).map_or(error.to_owned(), |(end, _)| format!("{}…", &error[..end]))
 }
 
 fn reason(letter: &Letter) -> &'static str {

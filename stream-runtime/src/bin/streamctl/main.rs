@@ -5,6 +5,7 @@ mod dead;
 mod mend;
 mod output;
 mod pending;
+mod serve;
 mod status;
 
 use std::io::{self, ErrorKind};
@@ -63,6 +64,7 @@ async fn run(Arguments { connection, json, command }: Arguments) -> Result<bool>
         Command::Cursor(command) => mend::cursor(&connect().await?, command, out).await,
         Command::Trim(trim) => mend::trim(&connect().await?, trim, out).await,
         Command::Dead(command) => dead::run(&group(&command.choice().of).await?, &command, out).await,
+        Command::Dashboard(settings) => serve::serve(connect().await?, settings, out).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "streamctl", &mut script);

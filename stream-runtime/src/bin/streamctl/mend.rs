@@ -22,16 +22,9 @@ pub(crate) async fn retry(group: &GroupAdmin, ids: &[EntryId], force: bool, out:
     let (mut outcomes, mut sentences, mut all_due) = (Vec::new(), Vec::new(), true);
     for id in ids {
         let outcome = group.retry(*id, force).await?;
-        let sentence = match outcome {
-            Retried::Due => "is due now",
-            Retried::Held => "is held by a live consumer; --force takes it, and it may then run twice",
-            Retried::Blocked => "waits for an earlier entry; retry that one",
-            Retried::Deleted => "has been deleted from its stream, and cannot run",
-            _ => "is not pending; if it is a dead letter, use `streamctl dead replay`",
-        };
         all_due &= outcome == Retried::Due;
         outcomes.push(json!({ "id": id, "outcome": outcome }));
-        sentences.push(format!("{id} {sentence}"));
+        sentences.push(format!("{id} {outcome}"));
     }
     out.either(&json!({ "entries": outcomes }), sentences.join("\n")).map(|()| all_due)
 }

@@ -1,7 +1,7 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
-use stream_runtime::__private::readable::age;
+use stream_runtime::__private::readable::{age, due, shortened};
 use stream_runtime::admin::{GroupAdmin, IdleSpread, PendingEntry};
 
 use crate::output::{self, Output};
@@ -37,9 +37,6 @@ pub(crate) async fn show(group: &GroupAdmin, limit: usize, out: Output) -> Resul
 }
 
 fn row(entry: PendingEntry) -> [String; 6] {
-    let due = entry
-        .due_in
-        .map_or("-".to_owned(), |due| if due.is_zero() { "now".to_owned() } else { format!("in {}", age(due)) });
-    let error = entry.last_error.map_or("-".to_owned(), |error| crate::dead::shortened(&error));
-    [entry.id.to_string(), entry.owner, age(entry.idle), entry.deliveries.to_string(), due, error]
+    let error = entry.last_error.map_or("-".to_owned(), |error| shortened(&error));
+    [entry.id.to_string(), entry.owner, age(entry.idle), entry.deliveries.to_string(), due(entry.due_in), error]
 }

@@ -9,7 +9,7 @@ use crate::store::group::Member;
 
 /// The most that one command settles, so that it holds the server only briefly.
 const MAX_ACKS: usize = 4096;
-const MAX_SETTLEMENTS: usize = 256;
+const MAX_SETTLEMENTS: usize = 512;
 
 impl Table {
     #[inline]

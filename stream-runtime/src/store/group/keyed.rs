@@ -72,7 +72,7 @@ impl GroupStore {
     /// Lets each entry hold its idempotency key, if it can.
     pub(crate) async fn novelties(&self, entries: &[(Member, &str)]) -> Result<Vec<Novelty>> {
         let mut call = self.prepare_keyed(lua!("pending", "group", "keyed", "dedupe"));
-        call.list(entries.iter().map(|(member, _)| member.to_string())).list(entries.iter().map(|(_, key)| key));
+        call.list(entries.iter().map(|(member, _)| member.to_string()));
         entries.iter().for_each(|(_, key)| _ = call.key(self.keys.dedupe(key)));
         let novelty = |verdict: Reply| match verdict.number() {
             Some(0) => Novelty::New,

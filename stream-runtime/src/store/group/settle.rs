@@ -80,7 +80,7 @@ impl GroupStore {
         let keys = endings.iter().filter_map(|ending| ending.idempotency_key);
         call.list(endings.iter().map(|ending| ending.member.to_string()))
             .list(endings.iter().filter_map(|ending| ending.ticket));
-        call.list(keys.clone()).arg(millis(window));
+        call.arg(millis(window));
         keys.for_each(|key| _ = call.key(self.keys.dedupe(key)));
         self.run(&call).await.map(drop)
     }
@@ -122,10 +122,8 @@ impl GroupStore {
     ) -> Result<bool> {
         let mut call = self.prepare_keyed(lua!("pending", "group", "keyed", "bury"));
         self.add_lease(&mut call, ending.member, lease);
-        call.key(&self.keys.dead)
-            .arg(u8::from(last_copy))
-            .arg(ending.ticket.unwrap_or_default())
-            .list(ending.idempotency_key.iter());
+        call.key(&self.keys.dead).arg(u8::from(last_copy)).arg(ending.ticket.unwrap_or_default());
+        call.list(ending.idempotency_key.iter().map(|key| self.keys.dedupe(key)));
         letter.write(|name, value| _ = call.arg(name).arg(value));
         Ok(self.run(&call).await?.count() == 1)
     }

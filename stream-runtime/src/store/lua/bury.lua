@@ -1,6 +1,6 @@
 -- Writes a dead letter, and only then acknowledges the entry. The remaining arguments are the letter's fields.
 local dead, member, owner, deliveries, last_copy = key(), argument(), argument(), number(), number() == 1
-local ticket, idempotency_keys = argument(), list()
+local ticket, records = argument(), list()
 local stream, id = locate(member)
 local row = pending(stream, id)
 
@@ -11,6 +11,6 @@ if not (leased(row, owner, deliveries) or (last_copy and not row and not exists(
 end
 redis.call('XADD', dead, '*', unpack(remaining()))
 finish({member})
-call_for(idempotency_keys, {'HDEL', holders})
+call_for(records, {'HDEL', holders})
 if ticket ~= '' then wake(key_of(ticket)) end
 return 1

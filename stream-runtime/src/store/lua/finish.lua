@@ -1,8 +1,8 @@
 -- Acknowledges entries that have records to write or remove. A success counts whoever holds the lease.
-local members, tickets, idempotency_keys, window = list(), list(), list(), argument()
+local members, tickets, window, records = list(), list(), argument(), remaining_keys()
 
 -- A script that has written may pass the memory limit.
-call_for(idempotency_keys, {'HDEL', holders})
-for _ = 1, #idempotency_keys do redis.call('SET', key(), 1, 'PX', window) end
+call_for(records, {'HDEL', holders})
+for at = 1, #records do redis.call('SET', records[at], '1', 'PX', window) end
 finish(members)
 for _, ticket in ipairs(tickets) do wake(key_of(ticket)) end

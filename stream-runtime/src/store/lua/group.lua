@@ -2,13 +2,13 @@
 local main, replay, retry, errors = key(), key(), key(), key()
 
 local function locate(member)
-  if member:sub(1, 7) == 'replay:' then return replay, member:sub(8) end
+  if member:find('^replay:') then return replay, member:sub(8) end
   return main, member
 end
 
 local function forget(members)
-  call_for(members, {'ZREM', retry})
-  call_for(members, {'HDEL', errors})
+  if redis.call('EXISTS', retry) == 1 then call_for(members, {'ZREM', retry}) end
+  if redis.call('EXISTS', errors) == 1 then call_for(members, {'HDEL', errors}) end
 end
 
 -- Ends the life of entries in this group.

@@ -1,6 +1,6 @@
 -- Shared by the scripts that deduplicate or keep order.
 --
--- `holders` names the entry that may run for each idempotency key. `order` lists each entry that waits in an ordered
+-- `holders` names the entry that may run for each dedupe record. `order` lists each entry that waits in an ordered
 -- group by its ticket: its key with its length before it, and then its id at a fixed width. So a key's tickets sort
 -- by id, and only the first has a due time.
 local holders, order = key(), key()

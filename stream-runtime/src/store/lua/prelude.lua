@@ -62,28 +62,38 @@ local function append(items, item)
   return items
 end
 
--- As many arguments as the next one says.
-local function list()
-  local items = {}
-  for at = 1, number() do items[at] = argument() end
-  return items
+local function slice(items, from, to)
+  if to - from < 4000 then return {unpack(items, from, to)} end
+  local part = {}
+  for at = from, to do part[at - from + 1] = items[at] end
+  return part
 end
 
-local function remaining()
-  local items = {}
-  while more() do append(items, argument()) end
-  return items
+-- As many arguments as the next one says.
+local function list()
+  local count = number()
+  argument_at = argument_at + count
+  return slice(ARGV, argument_at - count + 1, argument_at)
 end
+
+local function remaining() return slice(ARGV, argument_at + 1, #ARGV) end
+
+local function remaining_keys() return slice(KEYS, key_at + 1, #KEYS) end
 
 -- Calls a command with the items between `head` and `tail`, 1,000 at a time, and joins the replies that are lists.
 local function call_for(items, head, tail)
   local replies = {}
   for from = 1, #items, 1000 do
-    local command, offset = {unpack(head)}, #head - from + 1
-    for at = from, math.min(from + 999, #items) do command[at + offset] = items[at] end
-    for _, word in ipairs(tail or {}) do append(command, word) end
-    local reply = redis.call(unpack(command))
-    for _, item in ipairs(type(reply) == 'table' and reply or {}) do replies[#replies + 1] = item end
+    local command = {unpack(items, from - #head, math.min(from + 999, #items))}
+    local length = #head + math.min(1000, #items - from + 1)
+    for at, word in ipairs(head) do command[at] = word end
+    for at, word in ipairs(tail or {}) do command[length + at] = word end
+    local reply = redis.call(unpack(command, 1, length + #(tail or {})))
+    if type(reply) == 'table' and from == 1 then
+      replies = reply
+    elseif type(reply) == 'table' then
+      for _, item in ipairs(reply) do append(replies, item) end
+    end
   end
   return replies
 end

@@ -22,6 +22,6 @@ for _, member in ipairs(redis.call('HRANDFIELD', errors, 64)) do
   if not pending(locate(member)) and not redis.call('ZSCORE', retry, member) then forget({member}) end
 end
 
-for idempotency_key, member in pairs(named(redis.call('HRANDFIELD', holders, 64, 'WITHVALUES'))) do
-  if not pending(locate(member)) then redis.call('HDEL', holders, idempotency_key) end
+for record, member in pairs(named(redis.call('HRANDFIELD', holders, 64, 'WITHVALUES'))) do
+  if not pending(locate(member)) then redis.call('HDEL', holders, record) end
 end

@@ -15,6 +15,13 @@ impl GroupStore {
         }
     }
 
+    /// The newest letters below an id, newest first.
+    #[cfg(feature = "dashboard")]
+    pub(crate) async fn letters_before(&self, id: Option<EntryId>, count: usize) -> Result<Vec<Entry>> {
+        let end = id.map_or("+".to_owned(), |id| id.previous().to_string());
+        self.entries(command!("XREVRANGE", &self.keys.dead, end, "-", "COUNT", count)).await
+    }
+
     pub(crate) async fn letters_between(&self, after: EntryId, last: EntryId, count: usize) -> Result<Vec<Entry>> {
         self.entries(command!("XRANGE", &self.keys.dead, format!("({after}"), last.to_string(), "COUNT", count)).await
     }

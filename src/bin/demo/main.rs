@@ -1,5 +1,7 @@
 //! A short story in the terminal, with a private Redis and two worker processes.
 
+mod shop;
+
 use serde::{Deserialize, Serialize};
 use stream_runtime::admin::Filter;
 use stream_runtime::{Delivery, Fixed, HandlerError, Runtime, State, stream_handler};
@@ -65,6 +67,9 @@ fn chapter(title: &str) {
 fn main() -> anyhow::Result<()> {
     if let Some((url, name)) = worker::orders_from_parent::<(String, String)>() {
         return Ok(worker::threads().block_on(Runtime::builder(url).state(name).register(charge).build()?.run())?);
+    }
+    if std::env::args().any(|argument| argument == "--dashboard") {
+        return worker::threads().block_on(shop::run());
     }
     let mut story = Story { rig: Rig::start(), told: 0 };
     println!("A private Redis is at {}.", story.rig.server.url());

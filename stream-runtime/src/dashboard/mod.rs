@@ -1,0 +1,95 @@
+//! Web pages over [`Admin`]: streams, stuck entries and dead letters.
+
+mod chart;
+mod dead;
+mod guard;
+mod pages;
+mod query;
+mod values;
+mod watcher;
+
+use std::fmt;
+use std::sync::Arc;
+
+use axum::extract::OriginalUri;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::Redirect;
+use axum::routing::{get, post};
+use axum::{Router, middleware};
+
+use self::watcher::Watcher;
+use crate::Admin;
+
+/// Web pages that show streams, stuck entries and dead letters, and mend them. They need nothing from another host.
+///
+/// ```no_run
+/// # use stream_runtime::{Admin, Dashboard};
+/// # async fn routes() -> Result<axum::Router, stream_runtime::Error> {
+/// let pages = Dashboard::new(Admin::connect("redis://127.0.0.1").await?).allow_host("admin.example.com").router();
+/// // Put your own authentication around it.
+/// Ok(axum::Router::new().nest("/streams", pages))
+/// # }
+/// ```
+#[must_use]
+pub struct Dashboard {
+    watcher: Arc<Watcher>,
+    read_only: bool,
+    token: Option<String>,
+    hosts: Vec<String>,
+}
+
+impl Dashboard {
+    /// Pages for the Redis that `admin` is connected to.
+    pub fn new(admin: Admin) -> Self {
+        Self { watcher: Arc::new(Watcher::new(admin)), read_only: false, token: None, hosts: Vec::new() }
+    }
+
+    /// Refuses every change.
+    pub fn read_only(self) -> Self {
+        Self { read_only: true, ..self }
+    }
+
+    /// Asks for this as the password of HTTP Basic authentication, under any user name, or as a bearer token.
+    pub fn token(self, token: impl Into<String>) -> Self {
+        Self { token: Some(token.into()), ..self }
+    }
+
+    /// Answers under this host name too. By default it answers only as `localhost` or by address, so that no other
+    /// site can point a name of its own at it.
+    pub fn allow_host(mut self, name: impl Into<String>) -> Self {
+        self.hosts.push(name.into());
+        self
+    }
+
+    /// The routes, to serve or to nest under any path. It polls Redis from now on, until the router is dropped.
+    pub fn router<S: Clone + Send + Sync + 'static>(self) -> Router<S> {
+        self.watcher.start();
+        let (dashboard, asset) = (Arc::new(self), |kind, text| get(async move || ([(CONTENT_TYPE, kind)], text)));
+        Router::new()
+            .route("/", get(enter))
+            .route("/overview", get(pages::overview))
+            .route("/group", get(pages::group))
+            .route("/retry", post(pages::retry))
+            .route("/dead", get(dead::list))
+            .route("/letter", get(dead::letter))
+            .route("/confirm", get(dead::confirm))
+            .route("/apply", post(dead::apply))
+            .route("/style.css", asset("text/css", include_str!("assets/style.css")))
+            .route("/refresh.js", asset("text/javascript", include_str!("assets/refresh.js")))
+            .route("/icon.svg", asset("image/svg+xml", include_str!("assets/icon.svg")))
+            .route_layer(middleware::from_fn_with_state(Arc::clone(&dashboard), guard::guard))
+            .with_state(dashboard)
+    }
+}
+
+/// Every page is in one folder and every link is relative, so the pages need not know where they are mounted.
+async fn enter(OriginalUri(uri): OriginalUri) -> Redirect {
+    let folder = uri.path().rsplit('/').next().filter(|last| !last.is_empty()).unwrap_or(".");
+    Redirect::to(&format!("./{folder}/overview"))
+}
+
+impl fmt::Debug for Dashboard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Dashboard").field("read_only", &self.read_only).finish_non_exhaustive()
+    }
+}

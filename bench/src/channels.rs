@@ -50,7 +50,8 @@ pub async fn ours(args: &Args) -> Result<()> {
 pub async fn bare(args: &Args) -> Result<()> {
     let mut subscriber = redis::Client::open(args.via())?.get_async_pubsub().await?;
     subscriber.subscribe(STREAM).await?;
-    let hear = async |message: redis::Msg| record(&serde_json::from_slice(message.get_payload_bytes()).expect("an order"));
+    let hear =
+        async |message: redis::Msg| record(&serde_json::from_slice(message.get_payload_bytes()).expect("an order"));
     tokio::spawn(subscriber.into_on_message().for_each(hear));
     measure(args).await
 }

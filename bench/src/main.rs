@@ -3,20 +3,20 @@
 //! `bench [word]` starts a server and runs every comparison whose title has that word. It calls itself for each single
 //! run, as `bench <program> <url> <count> [key=value ...]`, **which empties the database at that URL**.
 
-mod chart;
 mod channels;
+mod chart;
 mod common;
 mod delay;
 mod load;
 mod ours;
 mod pages;
 mod partitions;
+mod peers;
+mod plan;
 #[path = "../../src/postgres.rs"]
 #[allow(dead_code, reason = "the tests use the rest")]
 mod postgres;
 mod sql;
-mod peers;
-mod plan;
 mod suite;
 
 use anyhow::{Result, bail};
@@ -41,13 +41,13 @@ fn main() -> Result<()> {
             "publish" => ours::publish(&args).await,
             "idle" => ours::idle(&args).await,
             "broadcast" => channels::broadcast(&args),
-"channel" => channels::ours(&args).await,
-"subscriber" => channels::bare(&args).await,
-"pages" => pages::run(&args).await,
-"inbox" => sql::inbox(&args).await,
-"relay" => sql::relay(&args).await,
-"partitions" => partitions::run(&args).await,
-"floor" => floor::floor(&args),
+            "channel" => channels::ours(&args).await,
+            "subscriber" => channels::bare(&args).await,
+            "pages" => pages::run(&args).await,
+            "inbox" => sql::inbox(&args).await,
+            "relay" => sql::relay(&args).await,
+            "partitions" => partitions::run(&args).await,
+            "floor" => floor::floor(&args),
             "naive" => redis_rs::naive(&args).await,
             "tuned" => redis_rs::tuned(&args).await,
             "pipeline" => redis_rs::pipeline(&args).await,

@@ -44,7 +44,9 @@ async fn json(document: Document) {
 }
 
 #[stream_handler(stream = STREAM, group = GROUP, dedupe = "24h", idempotency_key = "order_id")]
-async fn once(order: Order) { record(&order); }
+async fn once(order: Order) {
+    record(&order);
+}
 
 #[stream_handler(stream = STREAM, group = GROUP, batch = 256)]
 async fn batch(orders: Vec<Order>) {
@@ -65,9 +67,9 @@ fn mount(args: &Args) -> Builder {
         "json" => builder.register(json),
         "batch" => builder.register(batch),
         "noack" => builder.register_with(flat, |options| options.noack()),
-"cursor" => builder.register_with(flat, |options| options.cursor("c")),
-"dedupe" => builder.register(once),
-"waits" => builder.register(waits),
+        "cursor" => builder.register_with(flat, |options| options.cursor("c")),
+        "dedupe" => builder.register(once),
+        "waits" => builder.register(waits),
         // The default would spend a minute in waiting for the entries to count as abandoned.
         "impatient" => builder.register_with(flat, |options| options.idle(Duration::from_secs(1))),
         // So that several sweeps fall into the run.

@@ -18,7 +18,8 @@ pub async fn run(args: &Args) -> Result<()> {
     crate::load::add(&mut redis, "flat", args.n, Some(("_waiting", 86_400_000)))?;
     for from in (0..args.n).step_by(1000) {
         let mut page = redis::pipe();
-        (from..from + 1000).for_each(|n| _ = page.cmd("XADD").arg(("{orders}:g:dead", "*", "_dead.id", n, "_dead.error", n % 7)));
+        (from..from + 1000)
+            .for_each(|n| _ = page.cmd("XADD").arg(("{orders}:g:dead", "*", "_dead.id", n, "_dead.error", n % 7)));
         page.exec(&mut redis)?;
     }
     let (admin, mut times) = (Admin::connect(args.via()).await?, [Vec::new(), Vec::new()]);
@@ -26,7 +27,8 @@ pub async fn run(args: &Args) -> Result<()> {
         // A new one has nothing cached.
         let mut routes: axum::Router = Dashboard::new(admin.clone()).router();
         for (page, times) in ["group", "dead"].into_iter().zip(&mut times) {
-            let request = Request::get(format!("http://localhost/{page}?stream={STREAM}&group={GROUP}")).body(Body::empty())?;
+            let request =
+                Request::get(format!("http://localhost/{page}?stream={STREAM}&group={GROUP}")).body(Body::empty())?;
             let started = Instant::now();
             ensure!(routes.call(request).await?.status() == 200, "the page {page} failed");
             times.push(started.elapsed());

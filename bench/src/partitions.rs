@@ -27,8 +27,13 @@ async fn cluster(nodes: u64) -> Result<Vec<TestServer>> {
     for node in 0..nodes {
         let server = TestServer::start_with(["--cluster-enabled", "yes"]).await;
         let mut redis = redis::Client::open(server.url())?.get_connection()?;
-        cmd("CLUSTER").arg("ADDSLOTS").arg(Vec::from_iter((0..16384).filter(|slot| slot * nodes / 16384 == node))).exec(&mut redis)?;
-        servers.iter().try_for_each(|other| cmd("CLUSTER").arg(("MEET", "127.0.0.1", other.port())).exec(&mut redis))?;
+        cmd("CLUSTER")
+            .arg("ADDSLOTS")
+            .arg(Vec::from_iter((0..16384).filter(|slot| slot * nodes / 16384 == node)))
+            .exec(&mut redis)?;
+        servers
+            .iter()
+            .try_for_each(|other| cmd("CLUSTER").arg(("MEET", "127.0.0.1", other.port())).exec(&mut redis))?;
         servers.push(server);
     }
     for server in &servers {
@@ -45,7 +50,8 @@ pub async fn run(args: &Args) -> Result<()> {
     let (servers, partitions) = (cluster(args.num("nodes", 0)).await?, args.num("partitions", 0) as u32);
     let url = servers.first().map_or(args.url.clone(), |first| first.url().replace("redis", "redis+cluster"));
     let nodes = if servers.is_empty() { vec![url.clone()] } else { servers.iter().map(TestServer::url).collect() };
-    let mut nodes = nodes.iter().map(|node| redis::Client::open(&**node)?.get_connection()).collect::<Result<Vec<_>, _>>()?;
+    let mut nodes =
+        nodes.iter().map(|node| redis::Client::open(&**node)?.get_connection()).collect::<Result<Vec<_>, _>>()?;
     nodes.iter_mut().try_for_each(|node| cmd("FLUSHDB").arg("SYNC").exec(node))?;
     let cpu = |nodes: &mut [redis::Connection]| nodes.iter_mut().map(server_cpu).sum::<Result<f64>>();
 
@@ -56,7 +62,8 @@ pub async fn run(args: &Args) -> Result<()> {
         if partitions == 0 {
             publisher.publish_all(STREAM, orders).await?;
         } else {
-            let keyed = orders.map(|order| Ok((order.sku.clone(), Fields.encode(&order)?))).collect::<Result<Vec<_>>>()?;
+            let keyed =
+                orders.map(|order| Ok((order.sku.clone(), Fields.encode(&order)?))).collect::<Result<Vec<_>>>()?;
             publisher.partitioned(STREAM, partitions).send_all(keyed).await?;
         }
     }
@@ -67,9 +74,14 @@ pub async fn run(args: &Args) -> Result<()> {
     let shares = nodes.iter_mut().map(added).collect::<Result<Vec<_>>>()?;
     let percent = |share: Option<&u64>| share.map(|share| *share as f64 * 100.0 / shares.iter().sum::<u64>() as f64);
 
-    let spread = |options: stream_runtime::Options| if partitions == 0 { options } else { options.partitions(partitions) };
+    let spread =
+        |options: stream_runtime::Options| if partitions == 0 { options } else { options.partitions(partitions) };
     let builder = Runtime::builder(&url);
-    let builder = if args.num("ordered", 0) == 1 { builder.register_with(in_order, spread) } else { builder.register_with(any_order, spread) };
+    let builder = if args.num("ordered", 0) == 1 {
+        builder.register_with(in_order, spread)
+    } else {
+        builder.register_with(any_order, spread)
+    };
     let (runtime, loaded, started) = (builder.build()?, cpu(&mut nodes)?, Instant::now());
     runtime.run_until_drained().await?;
     let (rate, drained) = (args.n as f64 / started.elapsed().as_secs_f64(), cpu(&mut nodes)?);

@@ -27,13 +27,13 @@ pub const PLAN: &[Comparison] = &[
             ("ruststream-fred, best", "ruststream 200000 pipeline=1 batch=256 consumers=4"),
             ("ruststream-fred, defaults", "ruststream 20000"),
             ("sea-streamer, best", "sea 200000 commit=manual count=5000"),
-            ("sea-streamer, defaults", "sea 5000 commit=rolling"),
+            ("sea-streamer, defaults", "sea 200000 commit=rolling"),
             ("naive loop", "naive 20000"),
         ],
     },
     Comparison {
         title: "JSON payloads of 1 KiB",
-        rounds: 5,
+        rounds: 13,
         figures: RATE,
         contenders: &[
             ("tuned loop", "tuned 200000 count=256 depth=2 format=json"),
@@ -96,16 +96,19 @@ pub const PLAN: &[Comparison] = &[
             ("group", "ours 200000 rt=multi"),
             ("noack", "ours 200000 rt=multi handler=noack"),
             ("cursor", "ours 200000 rt=multi handler=cursor"),
-("group with dedupe", "ours 200000 rt=multi handler=dedupe"),
+            ("group with dedupe", "ours 200000 rt=multi handler=dedupe"),
         ],
     },
     Comparison {
         title: "A channel",
         rounds: 5,
         figures: &["msg_s", "client_us", "rss_mb"],
-        contenders: &[("redis crate subscriber", "subscriber 200000 rt=multi"), ("channel handler", "channel 200000 rt=multi")],
+        contenders: &[
+            ("redis crate subscriber", "subscriber 200000 rt=multi"),
+            ("channel handler", "channel 200000 rt=multi"),
+        ],
     },
-Comparison {
+    Comparison {
         title: "Partitions and order, over 10,000 keys",
         rounds: 5,
         figures: &["msg_s", "server_us", "rss_mb"],
@@ -129,7 +132,10 @@ Comparison {
         title: "The inbox on PostgreSQL",
         rounds: 5,
         figures: &["msg_s"],
-        contenders: &[("by hand", "inbox 8000 rt=multi database=POSTGRES by_hand=1"), ("inbox", "inbox 8000 rt=multi database=POSTGRES")],
+        contenders: &[
+            ("by hand", "inbox 8000 rt=multi database=POSTGRES by_hand=1"),
+            ("inbox", "inbox 8000 rt=multi database=POSTGRES"),
+        ],
     },
     Comparison {
         title: "The outbox relay on PostgreSQL",
@@ -141,14 +147,17 @@ Comparison {
             ("relay, 1,000,000 rows", "relay 1000000 rt=multi database=POSTGRES"),
         ],
     },
-Comparison {
+    Comparison {
         title: "Dashboard pages",
         rounds: 1,
         figures: &["dead_page_ms", "group_page_ms"],
-        contenders: &[("1,000 dead and as many waiting", "pages 1000"), ("1,000,000 dead and as many waiting", "pages 1000000")],
+        contenders: &[
+            ("1,000 dead and as many waiting", "pages 1000"),
+            ("1,000,000 dead and as many waiting", "pages 1000000"),
+        ],
     },
-Comparison {
- title: "Publishing, pipelined",
+    Comparison {
+        title: "Publishing, pipelined",
         rounds: 7,
         figures: &["msg_s"],
         contenders: &[("redis crate pipeline", "pipeline 200000 rt=multi"), ("Publisher", "publish 200000 rt=multi")],

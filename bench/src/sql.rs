@@ -33,7 +33,8 @@ async fn with_inbox(order: Order, inbox: &mut Inbox<Postgres>) -> sqlx::Result<(
 async fn by_hand(order: Order, delivery: stream_runtime::Delivery, State(pool): State<PgPool>) -> sqlx::Result<()> {
     let mut transaction = pool.begin().await?;
     let note = "INSERT INTO stream_runtime_inbox (stream, group_name, idempotency_key) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
-    let noted = query(note).bind(STREAM).bind(GROUP).bind(delivery.idempotency_key()).execute(&mut *transaction).await?;
+    let noted =
+        query(note).bind(STREAM).bind(GROUP).bind(delivery.idempotency_key()).execute(&mut *transaction).await?;
     if noted.rows_affected() == 1 {
         charge(&order, &mut transaction).await?;
     }
@@ -42,7 +43,8 @@ async fn by_hand(order: Order, delivery: stream_runtime::Delivery, State(pool): 
 
 pub async fn inbox(args: &Args) -> Result<()> {
     let builder = Runtime::builder(args.via()).state(fresh(args).await?);
-    let runtime = if args.num("by_hand", 0) == 1 { builder.register(by_hand) } else { builder.register(with_inbox) }.build()?;
+    let runtime =
+        if args.num("by_hand", 0) == 1 { builder.register(by_hand) } else { builder.register(with_inbox) }.build()?;
     start_meter(args)?;
     runtime.run_until_drained().await?;
     take_meter()?.report()
@@ -59,7 +61,8 @@ pub async fn relay(args: &Args) -> Result<()> {
 
     let started = Instant::now();
     if args.num("by_hand", 0) == 1 {
-        let (publisher, first) = (Publisher::connect(args.via()).await?, "SELECT id, stream FROM stream_runtime_outbox ORDER BY id LIMIT 1");
+        let (publisher, first) =
+            (Publisher::connect(args.via()).await?, "SELECT id, stream FROM stream_runtime_outbox ORDER BY id LIMIT 1");
         while let Some((id, stream)) = query_as::<_, (i64, String)>(first).fetch_optional(&pool).await? {
             publisher.publish(&stream, &Order::nth(1)).await?;
             query("DELETE FROM stream_runtime_outbox WHERE id = $1").bind(id).execute(&pool).await?;

@@ -14,13 +14,17 @@ pub fn run(word: &str) -> Result<()> {
     let server = tokio::runtime::Runtime::new()?.block_on(starting);
     let delayed = delay::start(server.port())?;
     let database = std::cell::LazyCell::new(|| crate::postgres::Database::start(true));
-let chosen: Vec<_> = PLAN.iter().filter(|it| it.title.to_lowercase().contains(&word.to_lowercase())).collect();
+    let chosen: Vec<_> = PLAN.iter().filter(|it| it.title.to_lowercase().contains(&word.to_lowercase())).collect();
     ensure!(!chosen.is_empty(), "no comparison has {word:?} in its title");
     for comparison in chosen {
         let mut runs = vec![Vec::new(); comparison.contenders.len()];
         for _ in 0..comparison.rounds {
             for ((_, line), runs) in comparison.contenders.iter().zip(&mut runs) {
-                let line = if line.contains("POSTGRES") { line.replace("POSTGRES", &database.url()) } else { line.replace("DELAYED", &delayed) };
+                let line = if line.contains("POSTGRES") {
+                    line.replace("POSTGRES", &database.url())
+                } else {
+                    line.replace("DELAYED", &delayed)
+                };
                 runs.push(run_one(&line, &server.url())?);
             }
         }
@@ -74,11 +78,11 @@ fn heading(figure: &str) -> &str {
         "client_us" => "Client µs each",
         "server_us" => "Server µs each",
         "adding_us" => "Server µs to add one",
-"least_share" => "Least % on a node",
-"most_share" => "Most % on a node",
-"dead_page_ms" => "Dead letters, ms",
-"group_page_ms" => "Group, ms",
-"rss_mb" => "Peak MiB",
+        "least_share" => "Least % on a node",
+        "most_share" => "Most % on a node",
+        "dead_page_ms" => "Dead letters, ms",
+        "group_page_ms" => "Group, ms",
+        "rss_mb" => "Peak MiB",
         "p50_us" => "Median µs",
         "p99_us" => "99th percentile µs",
         "longest_command_ms" => "Longest command, ms",

@@ -39,7 +39,7 @@ impl Publisher {
     /// Connects, and fails if Redis is out of reach or refuses the password.
     pub async fn connect(to: impl Into<ConnectOptions>) -> Result<Self, Error> {
         let store = Store::new(&to.into(), "publisher")?;
-        store.check(0).await?;
+        store.check().await?;
         Ok(Self::over(store))
     }
 

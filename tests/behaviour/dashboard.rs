@@ -19,7 +19,7 @@ fn with_letters(count: u64) -> Rig {
     for n in 1..=count {
         let header =
             ("_dead.id", format!("{n}-0"), "_dead.reason", "policy", "_dead.error", format!("error {}", n % 2));
-        all.cmd("XADD").arg(("{orders}:workers:dead", format!("{n}-1"), header, "n", n));
+        all.cmd("XADD").arg(("{orders}:workers:dead", format!("{n}000000-1"), header, "n", n));
     }
     all.cmd("XGROUP").arg(("CREATE", "orders", "workers", 0, "MKSTREAM")).exec(&mut rig.connect().unwrap()).unwrap();
     rig
@@ -37,7 +37,7 @@ fn changes_are_post_only_and_refused_from_another_origin_or_when_read_only() {
     let rig = with_letters(3);
     let ((site, url), (_locked, locked)) = (serve(rig.admin(), same), serve(rig.admin(), Dashboard::read_only));
     let purge = |method, url: &str, headers: &[_]| {
-        ask(method, &format!("{url}/apply?{OF}&action=purge&letter=0_1-1"), headers, "")
+        ask(method, &format!("{url}/apply?{OF}&action=purge&letter=0_1000000-1"), headers, "")
     };
     let foreign = [("Origin", "https://elsewhere.invalid"), ("Origin", "null"), ("Sec-Fetch-Site", "same-site")];
     assert_eq!(foreign.map(|header| purge("POST", &url, &[header]).status), [403; 3]);

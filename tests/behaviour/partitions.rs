@@ -70,6 +70,7 @@ fn a_node_that_is_down_stalls_only_its_own_partitions() {
 
     // It is also the node that records the number of partitions.
     cluster.nodes[home].server.stop();
+    block_on(Publisher::connect(&url)).unwrap();
     let worker = Running::start(Setup { partitions: Some(24), ..Setup::new(url, "a") }.builder(&journal));
     until("the others are done", || journal.successes().len() == 2400 - shares[home]);
     block_on(cluster.nodes[home].server.restart());

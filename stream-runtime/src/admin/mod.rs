@@ -55,7 +55,7 @@ impl Admin {
     /// Connects, and fails if Redis is out of reach or refuses the password.
     pub async fn connect(to: impl Into<ConnectOptions>) -> Result<Self, Error> {
         let store = Store::new(&to.into(), "admin")?;
-        store.check(0).await?;
+        store.check().await?;
         Ok(Self { store })
     }
 

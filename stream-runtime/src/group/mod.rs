@@ -50,6 +50,8 @@ struct Lane {
     store: GroupStore,
     /// The id up to which the group was last seen to have settled everything.
     floor: Mutex<Option<EntryId>>,
+    /// Whether it has tried to join its group.
+    has_tried: AtomicBool,
     contact: Mutex<Contact>,
     /// Each read in flight shares this.
     reads: RwLock<()>,
@@ -77,6 +79,7 @@ impl Group {
             origin: Arc::new(Origin { source: keys.stream.clone(), ..(*handler.reporter.origin).clone() }),
             store: GroupStore::new(store.clone(), keys, &context.name),
             floor: Mutex::default(),
+            has_tried: AtomicBool::new(false),
             contact: Mutex::default(),
             reads: RwLock::new(()),
             scheduled: Notify::new(),

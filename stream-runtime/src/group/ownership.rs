@@ -67,7 +67,6 @@ pub(super) async fn own(group: Arc<Group>, index: usize) {
             outage.failed(&error).await;
         }
         outage.over();
-        group.handler.reporter.started();
     };
     stop.unless_begun(joining).await;
     let (mut shares, mut last_epoch) = (lane.share.subscribe(), 0);

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use tokio::sync::RwLockReadGuard;
@@ -64,7 +65,6 @@ async fn connect_and_read(
     loop {
         let has_replay = join(group, lane).await?;
         group.table.set_paused(lane.index, lane.store.poll().await?.0);
-        group.handler.reporter.started();
         let streams = [false, true].into_iter().filter(|replay| has_replay || !replay);
         let reader =
             connection.insert(source.open(streams.map(|it| lane.store.stream(it).to_owned()).collect()).await?);
@@ -103,8 +103,15 @@ pub(super) async fn join(group: &Group, lane: &Lane) -> Result<bool> {
     let options = &group.handler.options;
     let floor = *lock(&lane.floor);
     let position = floor.map_or(options.start_position(), Position::Again);
-    let joined = lane.store.join(position, (!group.noack).then_some(options.idle)).await?;
-    lane.saw_floor(joined.floor);
+    let joined = lane.store.join(position, (!group.noack).then_some(options.idle)).await;
+    joined.iter().for_each(|joined| lane.saw_floor(joined.floor));
+    lane.has_tried.store(true, SeqCst);
+    // Whoever sees it started may publish, so every partition that can be reached must have its group by then.
+    if group.lanes.iter().all(|it| it.has_tried.load(SeqCst)) && group.lanes.iter().any(|it| lock(&it.floor).is_some())
+    {
+        group.handler.reporter.started();
+    }
+    let joined = joined?;
     if joined.created && floor.is_some() {
         group.handler.reporter.emit(EventKind::GroupRecreated);
     }

@@ -10,7 +10,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::{join_all, select_ok};
+use futures_util::future::join_all;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
@@ -19,7 +19,7 @@ pub use self::builder::Builder;
 pub use self::handle::Handle;
 use self::system::Heartbeats;
 use crate::Error;
-use crate::store::{Cause, ConnectOptions, Store, StoreError, keys};
+use crate::store::{Cause, ConnectOptions, Store, StoreError};
 
 /// A server that is started together with us may need a moment.
 const START_PATIENCE: Duration = Duration::from_secs(2);
@@ -83,16 +83,11 @@ impl Runtime {
     }
 
     async fn check_server(&self) -> Result<(), Error> {
-        // One node that answers is enough, since one that is down stalls only its own streams.
-        let (started, streams) = (Instant::now(), self.handle.mounts.iter().flat_map(|mount| &mount.streams));
-        let mut slots: Vec<_> = streams.map(|stream| keys::slot(stream)).collect();
-        slots.sort_unstable();
-        let slots = [slots.first(), slots.last()].map(|slot| slot.copied().unwrap_or(0));
+        let started = Instant::now();
         // Its connection is needed no longer than this.
         let store = self.store.fork("start");
         while !self.wait_for_server {
-            let any = select_ok(slots.iter().map(|slot| Box::pin(store.check(*slot))));
-            let checking = timeout(START_LIMIT.saturating_sub(started.elapsed()), any).await.map(|any| any.map(drop));
+            let checking = timeout(START_LIMIT.saturating_sub(started.elapsed()), store.check()).await;
             match checking.unwrap_or_else(|_| Err(store.silence())) {
                 Ok(()) => break,
                 Err(error) if error.is_passing() && started.elapsed() < START_PATIENCE => {

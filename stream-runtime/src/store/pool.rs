@@ -63,9 +63,11 @@ impl Store {
         self.topology.layout == Layout::Cluster
     }
 
-    /// Fails unless the node that serves `slot` can be reached and lets us in.
-    pub(crate) async fn check(&self, slot: u16) -> Result<()> {
-        self.link(&self.topology.primary(slot).await?).await.map(drop)
+    /// Fails unless Redis can be reached and lets us in. On a Cluster any node will do: one that is down stalls only
+    /// its own streams.
+    pub(crate) async fn check(&self) -> Result<()> {
+        let primary = self.topology.primary(0).await?;
+        if self.is_cluster() { Ok(()) } else { self.link(&primary).await.map(drop) }
     }
 
     /// The error for a caller that has waited long enough.

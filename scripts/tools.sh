@@ -3,6 +3,8 @@
 
 TOOLS=$PWD/.tools
 
+as_root() { if [ "$(id -u)" -eq 0 ]; then "$@"; else sudo "$@"; fi; }
+
 conda_program() { command -v micromamba || command -v mamba || command -v conda; }
 
 # Prints the bin folder of a conda-forge package such as redis-server=8.8.
@@ -23,10 +25,8 @@ need() {
     PATH=$PATH:$(from_conda "$2")
   elif command -v apt-get >/dev/null; then
     echo "Installing the Debian package $3" >&2
-    local root=()
-    [ "$(id -u)" -eq 0 ] || root=(sudo)
-    "${root[@]}" apt-get update -qq
-    "${root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "$3" >&2
+    as_root apt-get update -qq
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "$3" >&2
   elif command -v brew >/dev/null; then
     echo "Installing ${4:-$3} with Homebrew" >&2
     brew install "${4:-$3}"
@@ -51,4 +51,15 @@ need_postgres() {
   [ "$(id -u)" -ne 0 ] || local TOOLS=/var/tmp/stream-runtime-tools
   need initdb postgresql postgresql
   command -v initdb >/dev/null || PATH=$PATH:$(echo /usr/lib/postgresql/*/bin)
+}
+
+# Debian's package is only unpacked, since installing it would start a server.
+need_promtool() {
+  PATH=$PATH:$TOOLS/promtool/usr/bin
+  if ! command -v promtool >/dev/null && command -v apt-get >/dev/null; then
+    echo "Unpacking Debian's prometheus into $TOOLS/promtool" >&2
+    mkdir -p "$TOOLS/promtool"
+    (cd "$TOOLS/promtool" && as_root apt-get update -qq && apt-get download -qq prometheus && dpkg -x prometheus_*.deb .)
+  fi
+  need promtool "" prometheus
 }

@@ -20,7 +20,12 @@ const PAGE: u64 = 200;
 fn task(n: u64) -> Task {
     let mut rng = fastrand::Rng::with_seed(n);
     let fail = if n % 499 == 1 { 99 } else { u32::from(n % 53 == 1) };
-    Task { key: rng.u32(..300).to_string(), fail: Some(fail), sleep: (n % 10 == 0).then_some(10), ..Task::numbered(n) }
+    Task {
+        key: rng.u32(..300).to_string(),
+        fail: Some(fail),
+        sleep: n.is_multiple_of(10).then_some(10),
+        ..Task::numbered(n)
+    }
 }
 
 pub fn run(plan: Plan) -> Vec<String> {

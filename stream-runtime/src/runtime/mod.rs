@@ -83,10 +83,13 @@ impl Runtime {
     }
 
     async fn check_server(&self) -> Result<(), Error> {
+        if self.wait_for_server {
+            return Ok(());
+        }
         let started = Instant::now();
         // Its connection is needed no longer than this.
         let store = self.store.fork("start");
-        while !self.wait_for_server {
+        loop {
             let checking = timeout(START_LIMIT.saturating_sub(started.elapsed()), store.check()).await;
             match checking.unwrap_or_else(|_| Err(store.silence())) {
                 Ok(()) => break,
@@ -98,9 +101,7 @@ impl Runtime {
                 Err(error) => return Err(error.into()),
             }
         }
-        for stream in
-            self.handle.mounts.iter().filter_map(|mount| mount.streams.first()).filter(|_| !self.wait_for_server)
-        {
+        for stream in self.handle.mounts.iter().filter_map(|mount| mount.streams.first()) {
             if let Err(error @ StoreError { cause: Cause::Disagreed, .. }) = store.agree(stream).await {
                 return Err(error.into());
             }

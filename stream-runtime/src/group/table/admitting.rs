@@ -28,7 +28,9 @@ impl Table {
 
     pub(in crate::group) fn admitted(&self, verdicts: impl Iterator<Item = (Job, Option<Action>)>) {
         let state = &mut *self.state();
+        let mut blocked = 0;
         for (job, verdict) in verdicts {
+            blocked += usize::from(self.ordered && matches!(verdict, Some(Action::HandBack { .. })));
             let (Place { lane, member }, key) = (job.place, job.order_key().cloned());
             state.unadmitted -= 1;
             let (closed, chains) = (state.lanes[lane].closed, &mut state.lanes[lane].chains);
@@ -43,6 +45,7 @@ impl Table {
                 },
             }
         }
+        state.blocked = if state.held.len() < MAX_FOLLOWERS { blocked } else { 0 };
         if self.is_crowded(state) {
             self.crowd.notify_one();
         }

@@ -56,7 +56,7 @@ impl Table {
     #[inline]
     fn free(&self, state: &State, now: Instant) -> usize {
         let size = state.pace.entry_size();
-        let ahead = state.pace.ahead(now).min(MAX_AHEAD_BYTES / size);
+        let ahead = state.pace.ahead(now).max(state.blocked * 2).min(MAX_AHEAD_BYTES / size);
         let capacity = self.concurrency * self.batch + ahead;
         let before_run = state.unadmitted + state.followers.saturating_sub(MAX_FOLLOWERS) + state.queue.len();
         let free = capacity.saturating_sub(before_run + state.running + state.reserved);

@@ -67,6 +67,8 @@ struct State {
     unadmitted: usize,
     /// They wait in memory behind an earlier entry of their key.
     followers: usize,
+    /// How many of the latest page went to wait behind their keys. Those need no run, so more may be read at once.
+    blocked: usize,
     /// Room that is promised to commands in flight.
     reserved: usize,
     bytes: usize,
@@ -118,6 +120,7 @@ impl Table {
             running: 0,
             unadmitted: 0,
             followers: 0,
+            blocked: 0,
             reserved: 0,
             bytes: 0,
             arrivals: 0,

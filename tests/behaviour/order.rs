@@ -160,6 +160,8 @@ fn a_slow_key_keeps_its_order_through_redis_and_back() {
     let _worker = worker(&rig, "a", |options| options.idle(60 * SECOND));
     until("its followers wait in Redis", || rig.status().waiting > 2000);
     rig.open("go");
+    // They come back one by one.
+    within(180 * SECOND, "all have run", || rig.journal.run_count() >= 2200);
     rig.expect_once(0..2200);
     assert_in_order(&rig, |_| 0);
 }

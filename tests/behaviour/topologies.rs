@@ -54,6 +54,7 @@ fn a_planned_sentinel_failover_is_followed() {
     let flow = Flow::start(set.url());
     flow.publish(0, None);
     flow.expect(1, &set.primary);
+    set.primary.until_replicated(&set.replica);
     until("the failover starts", || set.sentinel.raw.try_ask::<()>("SENTINEL FAILOVER main").is_ok());
     until("the primary is demoted", || set.primary.raw.info("role") == "slave");
     flow.publish(1, None);

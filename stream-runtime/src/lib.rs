@@ -48,7 +48,7 @@ mod runtime;
 pub mod sql;
 mod store;
 mod sync;
-#[cfg(feature = "testing")]
+#[cfg(any(test, feature = "testing"))]
 mod testing;
 mod text;
 #[cfg(feature = "opentelemetry")]
@@ -81,5 +81,5 @@ pub use crate::runtime::{Builder, Handle, Runtime};
 #[doc(no_inline)]
 pub use crate::sql::Inbox;
 pub use crate::store::{ConnectOptions, Credentials};
-#[cfg(feature = "testing")]
+#[cfg(any(test, feature = "testing"))]
 pub use crate::testing::TestServer;

@@ -3,6 +3,8 @@
 mod fields;
 mod json;
 mod message;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 

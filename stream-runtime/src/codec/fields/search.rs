@@ -229,3 +229,28 @@ fn way_out(problem: &str) -> &'static str {
         ""
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde::de::{Deserialize, Deserializer, Error, Unexpected};
+
+    use super::*;
+
+    thread_local!(static PASSES: Cell<usize> = const { Cell::new(0) });
+
+    /// Refuses one more field in each pass, without the cost of reading any.
+    #[derive(Debug)]
+    struct Picky;
+
+    impl<'de> Deserialize<'de> for Picky {
+        fn deserialize<D: Deserializer<'de>>(_: D) -> Result<Self, D::Error> {
+            Err(Error::invalid_type(Unexpected::Float(fault::probe(PASSES.replace(PASSES.get() + 1))), &"u8"))
+        }
+    }
+
+    #[test]
+    fn the_search_ends_at_its_limit_of_passes() {
+        let error = decode::<Picky>(&Entry::new(Default::default(), [("a", "1"); MAX_PASSES + 5])).unwrap_err();
+        assert_eq!((error.problem.contains("limit of 2000 passes"), PASSES.get()), (true, MAX_PASSES));
+    }
+}

@@ -7,6 +7,7 @@ use futures_util::future::BoxFuture;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::Instant;
 
+use crate::contact::renewal_timeout;
 use crate::store::Store;
 
 /// How long a stop may go on after the grace period, to hand back the runs that it cancelled.
@@ -35,6 +36,13 @@ pub(crate) struct Context {
     pub(crate) stop: Stop,
     /// One permit: a process runs one suspect at a time, so that a crash has one culprit.
     pub(crate) suspects: Arc<Semaphore>,
+}
+
+impl Context {
+    /// Connections for renewals, which must not wait behind a handler's other commands.
+    pub(crate) fn heartbeat_store(&self, handler: &str, idle: Duration) -> Store {
+        self.store.fork(&format!("{handler}:heartbeat")).with_timeout(renewal_timeout(idle))
+    }
 }
 
 /// Holds the end of the grace period once a stop has begun.

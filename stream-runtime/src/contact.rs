@@ -1,6 +1,19 @@
-//! When a process may take what a silent one holds.
+//! The times that follow from `idle`: how long a lease is safe, and when a process may take what a silent one holds.
 
 use std::time::{Duration, Instant};
+
+pub(crate) const DEFAULT_IDLE: Duration = Duration::from_secs(60);
+
+/// For this long after a renewal was sent, nobody else can have taken over, and there is time to renew again.
+#[inline]
+pub(crate) fn safe_time(idle: Duration) -> Duration {
+    idle - idle / 4
+}
+
+/// A dead socket must be given up while there is still time to renew over a new one.
+pub(crate) fn renewal_timeout(idle: Duration) -> Duration {
+    (idle / 3).clamp(Duration::from_millis(250), Duration::from_secs(5))
+}
 
 /// Since when, and until when, Redis has answered without a break.
 #[derive(Default)]

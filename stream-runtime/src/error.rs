@@ -15,9 +15,9 @@ pub enum Error {
     InvalidConnection { problem: String },
 
     /// Redis was out of reach, or refused a command.
-    #[error("Redis at {address}: {cause}")]
+    #[error("Redis at {address}: {problem}")]
     #[non_exhaustive]
-    Redis { address: String, cause: String },
+    Redis { address: String, problem: String },
 
     /// The runtime has nothing to run.
     #[error(
@@ -61,19 +61,24 @@ pub enum Error {
     Partitions { problem: String },
 
     /// The database of an inbox or outbox failed. The source is a `sqlx::Error`.
-    #[error("the database failed: {source}{advice}")]
+    #[error("the database failed: {source}{}", advice(&source.to_string()))]
     #[non_exhaustive]
-    Database { source: Box<dyn std::error::Error + Send + Sync>, advice: &'static str },
+    Database { source: Box<dyn std::error::Error + Send + Sync> },
 
     /// An operator named a stream or group that does not exist.
-    #[error("there is no {what}; those that exist: {others}")]
+    #[error("{problem}")]
     #[non_exhaustive]
-    NotFound { what: String, others: String },
+    NotFound { problem: String },
 
     /// The operating system refused a thread or a signal handler.
     #[error("cannot {action}: {source}")]
     #[non_exhaustive]
     System { action: &'static str, source: std::io::Error },
+}
+
+fn advice(failure: &str) -> &'static str {
+    let is_missing = failure.contains("does not exist") || failure.contains("no such table");
+    if is_missing && failure.contains("stream_runtime_") { "; call `sql::migrate` first" } else { "" }
 }
 
 impl fmt::Debug for Error {

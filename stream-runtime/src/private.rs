@@ -7,8 +7,6 @@ pub use crate::handler::callable::{Bound, Decoder, boxed, key, outcome};
 pub use crate::handler::registration::{Registration, type_of};
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 pub use crate::sql::inbox::{Opening, commit};
-#[cfg(feature = "__fuzz")]
-pub use crate::store::read::fuzz::parse_in_pieces;
 
 /// The options that an attribute starts from.
 pub fn options() -> crate::Options {

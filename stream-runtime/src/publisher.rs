@@ -55,8 +55,8 @@ impl Publisher {
 
     /// Puts this before every channel, as [`Builder::channel_prefix`](crate::Builder::channel_prefix) does.
     #[must_use]
-    pub fn channel_prefix(self, prefix: impl AsRef<str>) -> Self {
-        Self { channel_prefix: prefix.as_ref().into(), ..self }
+    pub fn channel_prefix(self, prefix: impl Into<String>) -> Self {
+        Self { channel_prefix: prefix.into().into(), ..self }
     }
 
     /// Adds a struct or a map as an entry of flat [`Fields`].

@@ -3,7 +3,13 @@
 use std::fmt::Write;
 use std::time::Duration;
 
+use crate::entry::DeadReason;
 pub use crate::text::hex;
+
+/// The reason with this word, in any case.
+pub fn dead_reason(word: &str) -> Option<DeadReason> {
+    DeadReason::from_word(word)
+}
 
 /// Whether a character can drive a terminal, or reorder or hide the text around it.
 pub fn is_unsafe(letter: char) -> bool {

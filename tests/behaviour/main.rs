@@ -8,6 +8,7 @@ mod cursors;
 mod dashboard;
 mod dedupe;
 mod delivery;
+mod format;
 mod handlers;
 mod limits;
 mod noack;

@@ -76,3 +76,17 @@ fn a_node_that_is_down_stalls_only_its_own_partitions() {
     block_on(cluster.nodes[home].server.restart());
     until("all is done", || journal.successes() == Vec::from_iter(0..2400) && worker.handle.is_ready());
 }
+
+#[test]
+fn the_documented_vectors_hold() {
+    let (rig, page) = (Rig::start(), include_str!("../../docs/scaling.md"));
+    let rows = page.lines().filter(|line| line.starts_with("| `orders` |"));
+    let rows = Vec::from_iter(rows.map(|row| Vec::from_iter(row.split('|').map(|cell| cell.trim().trim_matches('`')))));
+    assert!(rows.len() >= 4);
+    for row in rows {
+        rig.run("FLUSHALL");
+        block_on(rig.publisher().partitioned(row[1], row[2].parse().unwrap()).publish(row[3], &())).unwrap();
+        let crc = crc16::State::<crc16::XMODEM>::calculate(row[3].as_bytes());
+        assert_eq!((crc.to_string().as_str(), rig.entries(row[5]).len()), (row[4], 1));
+    }
+}

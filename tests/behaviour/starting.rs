@@ -10,6 +10,9 @@ fn refusal(builder: Builder) -> String {
     builder.state(Witness { worker: String::new(), journal: Journal::default() }).build().unwrap_err().to_string()
 }
 
+#[channel_handler(channel = "prices")]
+async fn listen(_: Notice<u8>) {}
+
 #[test]
 fn build_names_each_mistake_and_its_fix() {
     async fn plain() {}
@@ -23,6 +26,11 @@ fn build_names_each_mistake_and_its_fix() {
     assert_has(refusal(builder().register_with(work, |it| it.start("soon"))), &["\"latest\""]);
     assert_has(refusal(builder().register_with(work, |it| it.batch(2))), &["`Vec`"]);
     assert_has(refusal(builder().register_with(work, |it| it.dead_letter("orders"))), &["another name"]);
+    assert_has(refusal(builder().register_with(work, |it| it.inbox_window(SECOND))), &["no inbox"]);
+    assert_has(refusal(builder().register_with(work, |it| it.buffer(9))), &["`buffer`", "not for a group"]);
+    assert_has(refusal(builder().register_with(work, |it| it.noack().dead_letter("d"))), &["not for `noack`"]);
+    assert_has(refusal(builder().register_with(work, |it| it.cursor("c").concurrency(2))), &["not for a cursor"]);
+    assert_has(refusal(builder().register_with(listen, |it| it.max_retries(9))), &["not for a channel handler"]);
     assert_has(refusal(builder().register(work).consumer_name("_waiting")), &["reserved"]);
     assert_has(refusal(Runtime::builder("localhost:6379").register(work)), &["redis://"]);
     let cluster = Runtime::builder("redis+cluster://never.connected.invalid");

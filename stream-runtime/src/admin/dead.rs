@@ -111,7 +111,7 @@ pub struct ErrorCount {
     pub count: u64,
 }
 
-/// How far a pass over dead letters has come.
+/// How far a pass over dead letters or pending entries has come.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Progress {

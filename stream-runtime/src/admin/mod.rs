@@ -134,7 +134,8 @@ impl fmt::Debug for Admin {
 fn not_found(what: String, others: impl Iterator<Item = String>) -> Error {
     let mut others: Vec<_> = others.take(31).map(|name| format!("{name:?}")).collect();
     others.get_mut(30).into_iter().for_each(|last| *last = "and more".to_owned());
-    Error::NotFound { what, others: if others.is_empty() { "none".to_owned() } else { others.join(", ") } }
+    let others = if others.is_empty() { "none".to_owned() } else { others.join(", ") };
+    Error::NotFound { problem: format!("there is no {what}; those that exist: {others}") }
 }
 
 /// A list of any length, fetched a page at a time.

@@ -8,8 +8,9 @@ use futures_util::{StreamExt, TryStreamExt};
 use serde::Serialize;
 
 use super::status::process_of;
-use super::{GroupAdmin, Pages, millis};
+use super::{GroupAdmin, Pages, Progress, millis};
 use crate::Error;
+use crate::contact::DEFAULT_IDLE;
 use crate::entry::EntryId;
 use crate::store::cursor::CursorStore;
 use crate::store::group::{GroupStore, Member, Pending, WAITING};
@@ -129,13 +130,17 @@ impl GroupAdmin {
     }
 
     /// The idle times of each consumer's entries, among about the oldest `sample`. Waiting entries are left out.
-    pub async fn idle_spread(&self, sample: u64, mut progress: impl FnMut(u64)) -> Result<Vec<IdleSpread>, Error> {
+    pub async fn idle_spread(&self, sample: u64, mut progress: impl FnMut(Progress)) -> Result<Vec<IdleSpread>, Error> {
+        let mut total = 0;
+        for lane in &self.lanes {
+            total += lane.inspect().await?.pending;
+        }
         let (mut pages, mut spreads, mut seen) = (self.rows(), BTreeMap::<_, IdleSpread>::new(), 0);
         while seen < sample
             && let Some((_, rows)) = pages.try_next().await?
         {
             seen += rows.len() as u64;
-            progress(seen);
+            progress(Progress { seen, total: total.min(sample).max(seen) });
             for row in rows.iter().filter(|row| row.owner != WAITING) {
                 let spread = spreads.entry(process_of(&row.owner).to_owned()).or_default();
                 *match row.idle.as_secs() {
@@ -152,7 +157,7 @@ impl GroupAdmin {
 
     /// Makes a waiting or abandoned entry due now. With `force` it is also taken from a live consumer, whose run goes on.
     pub async fn retry(&self, id: EntryId, force: bool) -> Result<Retried, Error> {
-        let min_idle = if force { Duration::ZERO } else { self.idle.unwrap_or(crate::Options::new().idle) };
+        let min_idle = if force { Duration::ZERO } else { self.idle.unwrap_or(DEFAULT_IDLE) };
         let mut outcome = Retried::NotPending;
         for lane in &self.lanes {
             outcome = match lane.hasten(id, min_idle).await?.as_str() {

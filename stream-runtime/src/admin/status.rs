@@ -10,7 +10,7 @@ use super::doctor::{self, Finding};
 use super::millis;
 use super::partitions::{self, PartitionStatus};
 use crate::store::cursor::CursorStore;
-use crate::store::group::{GroupStore, WAITING};
+use crate::store::group::{GroupStore, RECOVERY, WAITING};
 use crate::store::keys::Keys;
 use crate::store::operate::{GroupFacts, GroupRow, Lag, StreamFacts};
 use crate::store::partitions::Partition;
@@ -155,7 +155,7 @@ pub(crate) async fn of_group(store: &Store, stream: &StreamFacts, row: &GroupRow
 
 /// A process's two consumers, in two streams, are one to an operator.
 pub(super) fn process_of(consumer: &str) -> &str {
-    consumer.strip_suffix(":recovery").unwrap_or(consumer)
+    consumer.strip_suffix(RECOVERY).unwrap_or(consumer)
 }
 
 fn consumers(facts: &GroupFacts) -> Vec<ConsumerStatus> {

@@ -72,16 +72,10 @@ impl Channel {
     /// Gives whether it succeeded.
     #[inline]
     async fn deliver(&self, origin: &Arc<Origin>, entry: &Entry, number: u32) -> bool {
-        let (handler, started) = (&self.handler, Instant::now());
         let attempt = Attempt { origin, entry, number, deliveries: number.into() };
-        let outcome = handler.run(attempt, &self.context.stop, || {}).await;
-        let elapsed = started.elapsed();
-        handler.reporter.ran(elapsed);
-        tokio::task::coop::consume_budget().await;
-        match &outcome {
-            Outcome::Succeeded => handler.reporter.succeeded(entry.id(), number, elapsed),
-            Outcome::Faulted(fault) => handler.report(attempt, fault),
-            Outcome::Cancelled => {}
+        let outcome = self.handler.run_in_turn(attempt, &self.context.stop, Instant::now()).await;
+        if let Outcome::Faulted(fault) = &outcome {
+            self.handler.report(attempt, fault);
         }
         matches!(outcome, Outcome::Succeeded)
     }

@@ -44,14 +44,14 @@ impl Message {
         self.event_id(text::hex(&[text::random().to_be_bytes(), text::random().to_be_bytes()].concat()))
     }
 
-    #[cfg(any(feature = "postgres", feature = "sqlite"))]
+    #[cfg(any(test, feature = "postgres", feature = "sqlite"))]
     pub(crate) fn identified(self) -> (String, Self) {
         let message =
             if self.event_id.as_ref().is_some_and(|id| !id.is_empty()) { self } else { self.generate_event_id() };
         (message.event_id.clone().unwrap_or_default(), message)
     }
 
-    #[cfg(any(feature = "postgres", feature = "sqlite"))]
+    #[cfg(any(test, feature = "postgres", feature = "sqlite"))]
     pub(crate) fn to_stored(&self) -> Vec<u8> {
         let mut stored = Vec::with_capacity(self.stored_size());
         self.stored_fields().flat_map(<[_; 2]>::from).for_each(|item| packed::push(&mut stored, item));
@@ -63,7 +63,7 @@ impl Message {
         Entry::new(id, self.stored_fields())
     }
 
-    #[cfg(feature = "opentelemetry")]
+    #[cfg(any(test, feature = "opentelemetry"))]
     pub(crate) fn traced(self, traceparent: Option<String>) -> Self {
         Self { traceparent, ..self }
     }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::Notify;
 
 use super::{Cursor, End};
+use crate::contact::safe_time;
 use crate::store::cursor::{Bookmark, CursorStore};
 use crate::sync::{lock, next_tick};
 
@@ -31,13 +32,9 @@ pub(super) struct Keeper {
     answered: Notify,
 }
 
-fn safe_until(asked: Instant, idle: Duration) -> Instant {
-    asked + idle - idle / 4
-}
-
 impl Keeper {
     pub(super) fn new(reached: Bookmark, asked: Instant, idle: Duration) -> Self {
-        let safe_until = safe_until(asked, idle);
+        let safe_until = asked + safe_time(idle);
         let state = State { reached, passed: 0, saved: 0, safe_until, lost: false, paused: true, replays: false };
         Self { state: Mutex::new(state), progress: Notify::new(), answered: Notify::new() }
     }
@@ -90,10 +87,8 @@ impl Keeper {
 /// Each save goes out as soon as the one before has returned.
 pub(super) async fn keep(cursor: Arc<Cursor>, keeper: Arc<Keeper>) {
     let (mut outage, idle) = (cursor.outage(), cursor.store.idle);
-    let connection = cursor.context.store.fork(&format!("{}:heartbeat", cursor.handler.reporter.origin.handler));
-    // A dead socket must be given up while there is still time to save over a new one.
-    let timeout = (idle / 3).clamp(Duration::from_millis(250), Duration::from_secs(5));
-    let store = CursorStore { group: cursor.store.group.over(connection.with_timeout(timeout)), idle };
+    let connection = cursor.context.heartbeat_store(cursor.handler.reporter.origin.handler, idle);
+    let store = CursorStore { group: cursor.store.group.over(connection), idle };
     loop {
         let (asked, (reached, passed)) = (Instant::now(), {
             let state = lock(&keeper.state);
@@ -110,7 +105,7 @@ pub(super) async fn keep(cursor: Arc<Cursor>, keeper: Arc<Keeper>) {
         {
             let mut state = lock(&keeper.state);
             (state.lost, (state.paused, state.replays)) = (answer.is_none(), answer.unwrap_or_default());
-            (state.saved, state.safe_until) = (passed, safe_until(asked, idle));
+            (state.saved, state.safe_until) = (passed, asked + safe_time(idle));
         }
         keeper.answered.notify_one();
         if answer.is_none() {

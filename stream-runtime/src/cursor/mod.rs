@@ -1,8 +1,8 @@
 //! Consumes from a saved position: one process at a time, one entry at a time.
 
-mod entry;
 mod keeper;
 mod reader;
+mod runner;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -12,8 +12,8 @@ use futures_util::future::BoxFuture;
 use tokio::task::JoinSet;
 use tokio::time::{sleep_until, timeout_at};
 
-use self::entry::Runner;
 use self::keeper::Keeper;
+use self::runner::Runner;
 use crate::consumer::{COURTESY, Consumer, Context};
 use crate::contact::Contact;
 use crate::entry::EntryId;

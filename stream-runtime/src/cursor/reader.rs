@@ -7,7 +7,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use super::End;
-use super::entry::Runner;
+use super::runner::Runner;
 use crate::entry::{Entry, EntryId};
 use crate::report::{EventKind, HandlerState, Outage};
 use crate::store::StoreError;

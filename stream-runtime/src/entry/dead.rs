@@ -42,7 +42,7 @@ impl DeadReason {
         [Self::Exhausted, Self::Permanent, Self::Policy, Self::Undecodable, Self::Crashed];
 
     /// The reason with this word, in any case.
-    pub fn from_word(word: &str) -> Option<Self> {
+    pub(crate) fn from_word(word: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|known| known.as_str().eq_ignore_ascii_case(word.trim()))
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::job::{Action, Job, Keys};
+use super::job::{Action, Admitted, Job};
 use super::{Group, Lane};
 use crate::report::EventKind;
 use crate::store::Result;
@@ -41,10 +41,10 @@ pub(super) async fn spill(group: Arc<Group>) {
 }
 
 /// A replayed entry has lost its place, and an undecodable one has no key.
-fn keys(group: &Group, lane: &Lane, job: &Job) -> Keys {
+fn keys(group: &Group, lane: &Lane, job: &Job) -> Admitted {
     let (options, handler) = (&group.handler.options, &group.handler);
     let order = (options.ordered && !job.place.member.replay).then(|| handler.callable.order_key(&job.entry)).flatten();
-    Keys {
+    Admitted {
         idempotency: options.dedupe.map(|_| handler.delivery(job.attempt(&lane.origin)).idempotency_key().to_owned()),
         ticket: order.as_ref().map(|key| ticket(key, job.place.member.id)),
         order: order.map(Arc::from),

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::Group;
 use super::job::{Action, Job};
-use super::table::{Ran, Turn};
+use super::table::{Ran, Step};
 use crate::handler::{Fault, Outcome, Sentence};
 use crate::retry::verdict::Record;
 
@@ -18,8 +18,8 @@ pub(super) async fn work(group: Arc<Group>) {
     let (table, mut ran, mut jobs) = (&group.table, Ran::default(), Vec::new());
     let (mut now, mut lingered) = (Instant::now(), false);
     loop {
-        match table.turn(&mut ran, &mut jobs, !std::mem::take(&mut lingered), now) {
-            Turn::Run { more } => {
+        match table.step(&mut ran, &mut jobs, !std::mem::take(&mut lingered), now) {
+            Step::Run { more } => {
                 let started = now;
                 // A run that waits leaves the thread free for the next entry.
                 let on_wait = || _ = more.then(|| table.work.notify_one());
@@ -41,15 +41,15 @@ pub(super) async fn work(group: Arc<Group>) {
                 table.end(&mut ran, now);
                 share(&group, true).await;
             }
-            Turn::Linger => {
+            Step::Linger => {
                 tokio::time::sleep(LINGER).await;
                 lingered = true;
             }
-            Turn::Wait => {
+            Step::Wait => {
                 table.work.notified().await;
                 share(&group, false).await;
             }
-            Turn::Stop => return table.work.notify_one(),
+            Step::Stop => return table.work.notify_one(),
         }
         now = Instant::now();
     }

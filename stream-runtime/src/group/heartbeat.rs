@@ -15,8 +15,7 @@ const PAGE: usize = 256;
 pub(super) async fn beat(group: Arc<Group>, lane: usize, store: Store) {
     let (lane, idle) = (&group.lanes[lane], group.handler.options.idle);
     let interval = (idle / 3).min(MAX_INTERVAL);
-    // A dead socket must be given up while there is still time to renew over a new one.
-    let store = lane.store.over(store.with_timeout(interval.max(Duration::from_millis(250))));
+    let store = lane.store.over(store);
     let mut outage = group.outage();
     loop {
         match renew(&group, lane, &store, interval).await {

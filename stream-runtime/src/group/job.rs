@@ -19,7 +19,7 @@ pub(super) struct Place {
 }
 
 /// What an entry's admission has found out.
-pub(super) struct Keys {
+pub(super) struct Admitted {
     pub(super) idempotency: Option<String>,
     pub(super) order: Option<Arc<str>>,
     pub(super) ticket: Option<String>,
@@ -33,7 +33,7 @@ pub(super) struct Job {
     /// As the handler sees it: a replayed entry has its original id and fields.
     pub(super) entry: Entry,
     pub(super) record: Option<Box<Record>>,
-    pub(super) keys: Option<Box<Keys>>,
+    pub(super) keys: Option<Box<Admitted>>,
     /// Its batch has failed, so it runs in none again.
     pub(super) alone: bool,
     /// The process's one permit to run a suspect, which is returned once this is settled.

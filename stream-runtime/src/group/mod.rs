@@ -105,7 +105,8 @@ impl Group {
 
     async fn consume(self: Arc<Self>, heartbeats: tokio::runtime::Handle) {
         let (mut intake, mut workers, mut duties) = (JoinSet::new(), JoinSet::new(), JoinSet::new());
-        let heartbeat_store = self.context.store.fork(&format!("{}:heartbeat", self.handler.reporter.origin.handler));
+        let heartbeat_store =
+            self.context.heartbeat_store(self.handler.reporter.origin.handler, self.handler.options.idle);
         let Options { ordered, dedupe, .. } = self.handler.options;
         for lane in 0..self.lanes.len() {
             intake.spawn(recovery::watch(self.clone(), lane));

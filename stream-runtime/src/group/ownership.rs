@@ -13,7 +13,7 @@ use tokio::time::{timeout, timeout_at};
 use super::sweep::Sweep;
 use super::{Group, Lane, reader, recovery, stop};
 use crate::consumer::COURTESY;
-use crate::contact::Contact;
+use crate::contact::{Contact, safe_time};
 use crate::report::EventKind;
 use crate::store::group::{Owner, Presence, Share};
 use crate::store::{Result, Store};
@@ -24,8 +24,7 @@ const MAX_POLL: Duration = Duration::from_millis(400);
 /// Takes, keeps and gives up the turn, on a thread that no handler can block. It ends once a stop has given it up.
 pub(super) async fn share(group: Arc<Group>, index: usize, store: Store) {
     let (lane, idle, stop) = (&group.lanes[index], group.handler.options.idle, &group.context.stop);
-    let store =
-        lane.store.over(store.with_timeout((idle / 3).clamp(Duration::from_millis(250), Duration::from_secs(5))));
+    let store = lane.store.over(store);
     let (mut contact, mut outage, mut epoch, mut died) = (Contact::default(), group.outage(), 0, false);
     loop {
         let (asked, leaving, busy) = (Instant::now(), stop.has_begun(), lane.busy.load(SeqCst));
@@ -42,7 +41,7 @@ pub(super) async fn share(group: Arc<Group>, index: usize, store: Store) {
                 if let Some(share) = share {
                     died = if share.epoch == epoch { died } else { share.last_owner_died };
                     epoch = share.epoch;
-                    group.table.owned_until(index, asked + idle - idle / 4);
+                    group.table.owned_until(index, asked + safe_time(idle));
                 }
                 lane.share.send_replace(share.map(|share| Share { last_owner_died: died, ..share }));
                 if leaving && share.is_none() {

@@ -3,6 +3,7 @@
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::task::{Context, Poll};
+use std::time::Instant;
 
 use tracing::Span;
 
@@ -40,6 +41,20 @@ impl Handler {
             Ok(running) => self.drive(running, span(&attempt), stop, on_wait).await,
             Err(error) => Outcome::Faulted(Fault::Undecodable(error)),
         }
+    }
+
+    /// For a consumer that runs one entry at a time: also reports the run's time and its success.
+    #[inline]
+    pub(crate) async fn run_in_turn(&self, attempt: Attempt<'_>, stop: &Stop, started: Instant) -> Outcome {
+        let outcome = self.run(attempt, stop, || {}).await;
+        let elapsed = started.elapsed();
+        self.reporter.ran(elapsed);
+        if matches!(outcome, Outcome::Succeeded) {
+            self.reporter.succeeded(attempt.entry.id(), attempt.number, elapsed);
+        }
+        // A handler that never waits must not keep the thread for ever.
+        tokio::task::coop::consume_budget().await;
+        outcome
     }
 
     /// Runs those of the entries that can be decoded, and lists the others by position.

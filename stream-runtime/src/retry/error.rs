@@ -160,7 +160,15 @@ mod tests {
         let error = HandlerError::from(refused().context("inner").permanent().context("outer").unwrap_err());
         assert_eq!(error.intent(), Some(Intent::Permanent));
         assert!(error.downcast_ref::<io::Error>().is_some());
-        assert_eq!(error.to_string(), "outer: inner: refused");
+        assert_eq!([error.to_string(), format!("{error:?}")], ["outer: inner: refused"; 2]);
+        let delivery = crate::Delivery::new("s", "g", crate::Entry::new(Default::default(), [("a", "")]));
+        assert!(crate::Failure::new(&delivery, &error).downcast_ref::<io::Error>().is_some());
+    }
+
+    #[test]
+    fn a_mark_says_what_it_means_when_anyhow_prints_the_chain() {
+        let error = anyhow::Error::from(refused().permanent().unwrap_err());
+        assert_eq!(format!("{error:#}"), "refused: not to be retried");
     }
 
     #[test]

@@ -108,6 +108,13 @@ mod tests {
     }
 
     #[test]
+    fn an_exponential_policy_takes_its_own_start_factor_and_limit() {
+        let policy = Exponential::new(Duration::from_secs(100)).factor(2.0).max(Duration::from_secs(300));
+        let delays = [1, 2, 3].map(|attempt| seconds(&policy, 0, attempt, &"no".into()).unwrap());
+        assert!(delays.iter().zip([80.0..=120.0, 160.0..=240.0, 240.0..=300.0]).all(|(it, range)| range.contains(it)));
+    }
+
+    #[test]
     fn a_schedule_repeats_its_last_delay() {
         let schedule = Schedule::new([1, 7].map(Duration::from_secs));
         assert_eq!([1, 2, 3].map(|attempt| seconds(&schedule, 0, attempt, &"no".into())), [1.0, 7.0, 7.0].map(Some));

@@ -12,7 +12,7 @@ use crate::handler::argument::{Binder, States};
 use crate::handler::registration::Registration;
 use crate::handler::{Handler, Way};
 use crate::report::{Listener, Reporter};
-use crate::store::group::WAITING;
+use crate::store::group::{RECOVERY, WAITING};
 use crate::store::keys::{self, Keys};
 use crate::store::partitions;
 use crate::{Error, Options, Publisher};
@@ -43,9 +43,8 @@ impl Site<'_> {
         let (Site { context, states, publisher, .. }, reporter) =
             (*self, self.reporter(registration.name, &options.stream, &options.group));
         let binder = Binder { options: &options, reporter: &reporter, states, publisher, chore: Cell::new(None) };
-        let (callable, chore) = ((registration.bind)(&binder)?.0, Mutex::new(binder.chore.take()));
+        let (callable, chore) = ((registration.bind)(&binder)?.0, binder.chore.take());
         options.ordered = callable.keeps_order();
-        options.check().map_err(invalid)?;
         if options.batch.is_some() && !callable.takes_batches() {
             return Err(invalid("it takes one entry; put `batch` in its attribute, and take a `Vec`".to_owned()));
         }
@@ -54,6 +53,10 @@ impl Site<'_> {
                 "a stream handler and a channel handler have different attributes; use the other".to_owned(),
             ));
         }
+        if options.inbox_window.is_some() && chore.is_none() {
+            return Err(invalid("it has no inbox; take `&mut Inbox<..>`, or remove `inbox_window`".to_owned()));
+        }
+        options.check().map_err(invalid)?;
         let streams =
             if callable.takes_notices() { Vec::new() } else { partitions::names(&options.stream, options.partitions) };
         let mut keys: Vec<_> =
@@ -61,7 +64,8 @@ impl Site<'_> {
         keys.iter().try_for_each(|keys| check_dead_letter(keys, context.store.is_cluster())).map_err(invalid)?;
 
         let (way, context) = (options.way, context.clone());
-        let handler = Arc::new(Handler { options, callable, reporter: Arc::clone(&reporter), chore });
+        let handler =
+            Arc::new(Handler { options, callable, reporter: Arc::clone(&reporter), chore: Mutex::new(chore) });
         let consumer: Arc<dyn Consumer> = match way {
             Way::Group | Way::Noack => Arc::new(Group::new(handler, context, keys)),
             Way::Cursor => Arc::new(Cursor::new(handler, context, keys.remove(0))),
@@ -108,11 +112,9 @@ pub(super) fn consumer_name(given: Option<&str>) -> Result<String, Error> {
             let host = gethostname::gethostname();
             Ok(format!("{}-{}-{:06x}", host.to_string_lossy(), std::process::id(), crate::text::random() as u32 >> 8))
         }
-        Some(name) if name.is_empty() || name == WAITING || name.ends_with(":recovery") => {
-            Err(Error::InvalidConnection {
-                problem: format!("the consumer name {name:?} is empty or reserved; choose another"),
-            })
-        }
+        Some(name) if name.is_empty() || name == WAITING || name.ends_with(RECOVERY) => Err(Error::InvalidConnection {
+            problem: format!("the consumer name {name:?} is empty or reserved; choose another"),
+        }),
         Some(name) => Ok(name.to_owned()),
     }
 }

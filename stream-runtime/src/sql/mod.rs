@@ -34,10 +34,6 @@ pub async fn migrate<D: Database>(pool: &Pool<D>) -> Result<(), Error> {
 
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
-        let text = error.to_string();
-        let is_missing =
-            text.contains("stream_runtime_") && (text.contains("does not exist") || text.contains("no such table"));
-        let advice = if is_missing { "; call `sql::migrate` first" } else { "" };
-        Self::Database { advice, source: Box::new(error) }
+        Self::Database { source: Box::new(error) }
     }
 }

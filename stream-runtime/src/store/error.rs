@@ -95,7 +95,7 @@ impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {
         match error.cause {
             Cause::Disagreed => Self::Partitions { problem: error.message },
-            _ => Self::Redis { address: error.address.to_string(), cause: error.message },
+            _ => Self::Redis { address: error.address.to_string(), problem: error.message },
         }
     }
 }

@@ -14,6 +14,8 @@ mod publish;
 pub(crate) mod read;
 mod reply;
 mod script;
+#[cfg(test)]
+pub(crate) mod tests;
 #[cfg(feature = "tls")]
 mod tls;
 mod topology;

@@ -98,18 +98,6 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_documented_vectors_hold() {
-        let rows = include_str!("../../../docs/scaling.md").lines().filter(|line| line.starts_with("| `orders` |"));
-        let rows: Vec<Vec<_>> =
-            rows.map(|row| row.split('|').map(|cell| cell.trim().trim_matches('`')).collect()).collect();
-        assert!(rows.len() >= 4);
-        for row in rows {
-            let partition = Partition::of_key(row[1], row[2].parse().unwrap(), row[3].as_bytes()).unwrap();
-            assert_eq!([keys::crc(row[3].as_bytes()).to_string(), partition.name()], [row[4], row[5]]);
-        }
-    }
-
-    #[test]
     fn any_streams_partitions_spread_evenly_and_are_known_by_their_names() {
         for stream in ["orders", "x{t}y", "a}b:1/2"] {
             let mut thirds = [0; 3];

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::{Args, Parser, Subcommand};
+use stream_runtime::__private::readable::dead_reason;
 use stream_runtime::admin::Filter;
 use stream_runtime::{ConnectOptions, DeadReason, EntryId};
 
@@ -143,7 +144,7 @@ pub(crate) struct Trim {
     #[arg(long, group = "window", value_parser = duration, value_name = "AGE")]
     pub(crate) max_age: Option<Duration>,
     /// Keep this many of the newest entries
-    #[arg(long, alias = "max-len", group = "window", value_name = "ENTRIES")]
+    #[arg(long, group = "window", value_name = "ENTRIES")]
     pub(crate) max_length: Option<u64>,
     /// Trim this group's dead letters, and not the stream
     #[arg(long, value_name = "GROUP")]
@@ -255,7 +256,7 @@ impl Choice {
 }
 
 fn reason(word: &str) -> Result<DeadReason, &'static str> {
-    DeadReason::from_word(word).ok_or("the reasons are exhausted, permanent, policy, undecodable and crashed")
+    dead_reason(word).ok_or("the reasons are exhausted, permanent, policy, undecodable and crashed")
 }
 
 fn duration(text: &str) -> Result<Duration, &'static str> {

@@ -8,7 +8,8 @@ use crate::output::{self, Output};
 
 pub(crate) async fn show(group: &GroupAdmin, limit: usize, out: Output) -> Result<bool> {
     let spinner = output::progress();
-    let spreads = group.idle_spread(u64::MAX, |seen| spinner.set_message(format!("{seen} entries"))).await?;
+    let spreads =
+        group.idle_spread(u64::MAX, |it| spinner.set_message(format!("{} of {} entries", it.seen, it.total))).await?;
     drop(spinner);
     if out.json {
         write!(io::stdout(), "{{\"entries\":[")?;

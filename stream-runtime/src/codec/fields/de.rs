@@ -48,8 +48,9 @@ impl<'de, I: Iterator<Item = (&'de [u8], &'de [u8])>> MapAccess<'de> for Pass<'_
         let Some(field) = self.fields.next() else { return Ok(None) };
         self.taken += 1;
         self.value = addressable(field);
-        let name = Name { position: self.taken - 1, bytes: field.0, in_struct: self.in_struct };
-        seed.deserialize(name).map(Some).map_err(|fault| Fault { place: Place::Field(self.taken - 1), ..fault })
+        let position = self.taken - 1;
+        let name = Name { position, bytes: field.0, in_struct: self.in_struct };
+        seed.deserialize(name).map(Some).map_err(|fault| Fault { place: Place::Field(position), ..fault })
     }
 
     #[inline]

@@ -108,3 +108,23 @@ impl fmt::Display for Fault {
 }
 
 impl std::error::Error for Fault {}
+
+#[cfg(test)]
+mod tests {
+    use serde::de::Error;
+
+    use super::*;
+
+    #[test]
+    fn only_a_probe_gives_away_a_position() {
+        let place = |number| Fault::invalid_type(Unexpected::Float(number), &"u8").place;
+        assert_eq!([probe(0), probe(7)].map(place), [Place::Field(0), Place::Field(7)]);
+        assert_eq!([1.5, -1.5, 7_777_777_777_777.0, f64::MIN].map(place), [Place::Unknown; 4]);
+    }
+
+    #[test]
+    fn bytes_are_called_binary_only_if_they_are_not_utf8() {
+        let problem = |bytes| Fault::invalid_value(Unexpected::Bytes(bytes), &"a code").to_string();
+        assert_eq!([&b"a"[..], b"\xff"].map(problem), ["expected a code", super::super::value::NOT_UTF8]);
+    }
+}

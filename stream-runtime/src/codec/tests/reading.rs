@@ -115,6 +115,9 @@ payloads! {
     enum Payment { Cash, Card { last: u16 }, #[serde(rename = "{")] Brace }
     struct Mixed { any: Value, amount: Amount }
     struct Unit;
+    #[serde(deny_unknown_fields)]
+    struct Strict { city: String }
+
     struct Wrapped(Address);
 }
 
@@ -124,6 +127,8 @@ fn a_type_that_takes_anything_gets_nested_json_as_json_and_the_rest_as_text() {
         let mixed = decode::<Mixed>(&words(&format!("any={value} amount=x")));
         assert_eq!(mixed.unwrap(), json!({ "any": expected, "amount": "x" }));
     }
+    let object = decode::<One<Amount>>(&words("field={}"));
+    assert_eq!(object.unwrap_err().field(), Some("field"));
     let nested = decode::<One<Either>>(&words("field={\"city\":\"a\"}"));
     assert_eq!(nested.unwrap(), json!({ "field": { "city": "a" } }));
 }
@@ -155,7 +160,7 @@ fn a_payload_may_be_wrapped_empty_or_a_map_with_typed_keys() {
     assert_eq!([decode::<Unit>, decode::<()>].map(|decode| decode(&words("a=1")).unwrap()), [Value::Null, Value::Null]);
     assert_eq!(decode::<BTreeMap<u8, bool>>(&words("07=1")).unwrap(), json!({ "7": true }));
     assert_eq!(decode::<BTreeMap<u8, bool>>(&words("1=1 x=1 2=1")).unwrap_err().field(), Some("x"));
-    assert_eq!(decode::<BTreeMap<u8, bool>>(&words("1=1 x=1")).unwrap_err().field(), Some("x"));
+    assert_eq!(decode::<Strict>(&words("city=a zip=1")).unwrap_err().field(), Some("zip"));
     assert_eq!(Codec::<Entry>::decode(&Fields, &words("a=1")).unwrap().get("a"), Some(&b"1"[..]));
 }
 

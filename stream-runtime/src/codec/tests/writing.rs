@@ -82,6 +82,20 @@ fn a_value_with_no_fields_gets_one_unless_it_has_an_event_id() {
 }
 
 #[test]
+fn a_message_shows_no_value_when_it_is_logged() {
+    let message = Message::new().field("card", "secret");
+    assert_eq!(format!("{message:?}"), "Message { bytes: 10, event_id: None }");
+}
+
+#[test]
+fn the_outbox_gives_an_event_an_id_unless_it_has_one_and_stores_its_trace() {
+    let (id, message) = Message::new().event_id("e").traced(Some("t".into())).identified();
+    assert_eq!(id, "e");
+    assert_eq!(message.to_stored(), b"$9\r\n_event_id\r\n$1\r\ne\r\n$12\r\n_traceparent\r\n$1\r\nt\r\n");
+    assert_eq!([Message::new(), Message::new().event_id("")].map(|message| message.identified().0.len()), [32; 2]);
+}
+
+#[test]
 fn the_size_is_that_of_names_and_values_and_the_quick_one_is_never_below_it() {
     for length in [0, 1, 500] {
         let message = Message::new().field("name", "v".repeat(length)).event_id("e".repeat(length));

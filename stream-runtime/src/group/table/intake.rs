@@ -46,7 +46,7 @@ struct InLine<'a>(&'a Table, Taker);
 impl Drop for InLine<'_> {
     fn drop(&mut self) {
         let mut state = self.0.state();
-        state.turns.set_in_line(self.1.index(), false);
+        state.fairness.set_in_line(self.1.index(), false);
         self.0.offer_room(&state, Instant::now());
     }
 }
@@ -69,7 +69,7 @@ impl Table {
 
     #[inline]
     pub(super) fn offer_room(&self, state: &State, now: Instant) {
-        if state.turns.anyone_in_line() && self.free(state, now) > 0 {
+        if state.fairness.anyone_in_line() && self.free(state, now) > 0 {
             self.room.notify_waiters();
         }
     }
@@ -78,15 +78,15 @@ impl Table {
         // Suspects run one at a time, so they must not crowd out new entries, only more of their kind.
         let crowded = taker.owner == Owner::Recovery && state.suspects.len() >= self.concurrency;
         let barred = state.stopping || state.lanes[taker.lane].paused || crowded;
-        let free = if barred || !state.turns.is_next(taker.index()) { 0 } else { self.free(state, Instant::now()) };
-        state.turns.set_in_line(taker.index(), !barred);
+        let free = if barred || !state.fairness.is_next(taker.index()) { 0 } else { self.free(state, Instant::now()) };
+        state.fairness.set_in_line(taker.index(), !barred);
         let entries = Some(free.min(most)).filter(|entries| *entries > 0)?;
-        state.turns.take(taker.index(), entries);
+        state.fairness.take(taker.index(), entries);
         state.reserved += entries;
         Some((entries, self.max_bytes.saturating_sub(state.bytes).max(1)))
     }
 
-    /// Waits for this taker's turn, and for room for up to `most` entries.
+    /// Waits for this taker to be next, and for room for up to `most` entries.
     pub(in crate::group) async fn room(&self, taker: Taker, most: usize) -> Room<'_> {
         let _in_line = InLine(self, taker);
         let (entries, bytes) = self.until(&self.room, |state| self.grant(state, taker, most)).await;
@@ -96,7 +96,7 @@ impl Table {
     pub(in crate::group) fn room_now(&self, taker: Taker, most: usize) -> Option<Room<'_>> {
         let mut state = self.state();
         let granted = self.grant(&mut state, taker, most);
-        state.turns.set_in_line(taker.index(), false);
+        state.fairness.set_in_line(taker.index(), false);
         granted.map(|(entries, bytes)| Room { table: self, entries, bytes })
     }
 

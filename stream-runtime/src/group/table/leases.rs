@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::{Hold, Table};
+use crate::contact::safe_time;
 use crate::group::job::Place;
 use crate::store::group::{Lease, Member, Standing};
 
@@ -17,7 +18,7 @@ impl Table {
     /// Nobody else can have taken it, and there is time to renew it.
     #[inline]
     pub(super) fn may_start(&self, hold: &Hold, now: Instant) -> bool {
-        !self.leased || hold.is_younger_than(self.idle - self.idle / 4, now) || hold.standing == Standing::Trimmed
+        !self.leased || hold.is_younger_than(safe_time(self.idle), now) || hold.standing == Standing::Trimmed
     }
 
     /// Leases that were last confirmed `age` ago or more. A run past its timeout is left for another to take.

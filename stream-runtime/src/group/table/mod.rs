@@ -4,12 +4,14 @@
 
 mod admitting;
 mod chain;
+mod fairness;
 mod intake;
 mod leases;
 mod pace;
 mod runs;
 mod settling;
-mod turns;
+#[cfg(test)]
+pub(super) mod tests;
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -19,10 +21,10 @@ use rustc_hash::FxHashMap;
 use tokio::sync::Notify;
 
 use self::chain::Chain;
+use self::fairness::Fairness;
 pub(super) use self::intake::{Room, Taker};
 use self::pace::Pace;
-pub(super) use self::runs::{Ran, Turn};
-use self::turns::Turns;
+pub(super) use self::runs::{Ran, Step};
 use super::job::{Action, Job, Place, Settlement};
 use crate::entry::EntryId;
 use crate::handler::{Options, Way};
@@ -76,7 +78,7 @@ struct State {
     arrivals: u64,
     stopping: bool,
     pace: Pace,
-    turns: Turns,
+    fairness: Fairness,
 }
 
 #[derive(Default)]
@@ -126,7 +128,7 @@ impl Table {
             arrivals: 0,
             stopping: false,
             pace: Pace::new(options.concurrency, Instant::now()),
-            turns: Turns::new(weights.repeat(lanes)),
+            fairness: Fairness::new(weights.repeat(lanes)),
         };
         Self {
             state: Mutex::new(state),

@@ -8,7 +8,7 @@ use super::{State, Table};
 use crate::group::job::{Action, Job};
 use crate::store::group::Standing;
 
-pub(in crate::group) enum Turn {
+pub(in crate::group) enum Step {
     /// `more` are queued behind these.
     Run {
         more: bool,
@@ -19,7 +19,7 @@ pub(in crate::group) enum Turn {
     Stop,
 }
 
-/// What a worker did with the entries of its last turn.
+/// What a worker did with the entries of its last step.
 #[derive(Default)]
 pub(in crate::group) struct Ran {
     pub(in crate::group) actions: Vec<(Job, Action)>,
@@ -29,7 +29,7 @@ pub(in crate::group) struct Ran {
 impl Table {
     /// Ends a worker's run and begins its next, under one lock.
     #[inline]
-    pub(in crate::group) fn turn(&self, ran: &mut Ran, jobs: &mut Vec<Job>, may_linger: bool, now: Instant) -> Turn {
+    pub(in crate::group) fn step(&self, ran: &mut Ran, jobs: &mut Vec<Job>, may_linger: bool, now: Instant) -> Step {
         let state = &mut *self.state();
         self.take_outcomes(state, ran, now);
         let linger = may_linger && (1..self.batch).contains(&state.queue.len()) && state.reserved > 0;
@@ -38,10 +38,10 @@ impl Table {
         }
         self.offer_room(state, now);
         match (jobs.is_empty(), linger, state.stopping) {
-            (false, ..) => Turn::Run { more: !state.queue.is_empty() },
-            (_, true, _) => Turn::Linger,
-            (_, _, true) => Turn::Stop,
-            _ => Turn::Wait,
+            (false, ..) => Step::Run { more: !state.queue.is_empty() },
+            (_, true, _) => Step::Linger,
+            (_, _, true) => Step::Stop,
+            _ => Step::Wait,
         }
     }
 

@@ -21,6 +21,8 @@ use crate::entry::EntryId;
 
 /// The consumer that owns entries while they wait for their due time.
 pub(crate) const WAITING: &str = "_waiting";
+/// Follows a process's name in the name of its second consumer.
+pub(crate) const RECOVERY: &str = ":recovery";
 
 /// An entry of the stream or of its replay stream. Ids alone repeat across the two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -65,7 +67,7 @@ pub(crate) struct GroupStore {
 
 impl GroupStore {
     pub(crate) fn new(store: Store, keys: Keys, consumer: &str) -> Self {
-        Self { store, keys: Arc::new(keys), names: Arc::new([consumer.to_owned(), format!("{consumer}:recovery")]) }
+        Self { store, keys: Arc::new(keys), names: Arc::new([consumer.to_owned(), format!("{consumer}{RECOVERY}")]) }
     }
 
     pub(crate) fn over(&self, store: Store) -> Self {

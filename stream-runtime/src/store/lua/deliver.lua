@@ -40,9 +40,7 @@ end
 
 -- Claims what `deliver` has collected, and gives the rows.
 local function delivered()
-  for at, record in ipairs(call_for(members, {'HMGET', errors})) do
-    if record and rows[at][2] then rows[at][3] = record end
-  end
+  for at, record in ipairs(call_for(members, {'HMGET', errors})) do rows[at][3] = record end
   for stream, by_count in pairs(claims) do
     for deliveries, ids in pairs(by_count) do
       call_for(ids, {'XCLAIM', stream, group, consumer, 0}, {'RETRYCOUNT', deliveries, 'JUSTID'})

@@ -1,7 +1,5 @@
 //! The connection on which entries arrive. It is the hot path, so it parses its own replies.
 
-#[cfg(feature = "__fuzz")]
-pub(crate) mod fuzz;
 mod parse;
 mod subscriber;
 #[cfg(test)]

@@ -1,5 +1,8 @@
 //! Tells Redis how each run went. What it refuses stays held, and is tried again.
 
+#[cfg(test)]
+mod tests;
+
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;

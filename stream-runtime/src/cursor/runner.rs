@@ -124,20 +124,15 @@ impl<'a> Runner<'a> {
             Box::pin(context.stop.unless_begun(self.keeper.cleared())).await.ok_or(End::Stopped)??;
             started = Instant::now();
         }
-        let attempt = self.attempt(entry, record);
         running.store(1, Relaxed);
-        let outcome = handler.run(attempt, &context.stop, || {}).await;
+        let outcome = handler.run_in_turn(self.attempt(entry, record), &context.stop, started).await;
         running.store(0, Relaxed);
         runs.fetch_add(1, Relaxed);
-        let elapsed = started.elapsed();
-        handler.reporter.ran(elapsed);
-        tokio::task::coop::consume_budget().await;
         match outcome {
-            Outcome::Succeeded => handler.reporter.succeeded(entry.id(), attempt.number, elapsed),
-            Outcome::Faulted(fault) => return Ok(Some(fault)),
-            Outcome::Cancelled => return Err(End::Cancelled),
+            Outcome::Succeeded => Ok(None),
+            Outcome::Faulted(fault) => Ok(Some(fault)),
+            Outcome::Cancelled => Err(End::Cancelled),
         }
-        Ok(None)
     }
 
     /// For an entry that has records in Redis, or gets some now.

@@ -1,14 +1,15 @@
 //! A handler's options: what its attribute says, and what `configure` changes.
 
+mod rules;
+
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::admin::Retention;
-use crate::entry::EntryId;
+use crate::contact::DEFAULT_IDLE;
 use crate::retry::{Exponential, RetryPolicy};
-use crate::store::group::Position;
-use crate::store::partitions::MAX_PARTITIONS;
+
 use crate::store::read::Subscription;
 
 /// Longer durations overflow a clock.
@@ -71,7 +72,7 @@ impl Options {
             ordered: false,
             group: String::new(),
             max_retries: 5,
-            idle: Duration::from_secs(60),
+            idle: DEFAULT_IDLE,
             retry: Arc::new(Exponential::default()),
             alert_after: 3,
             alert_age: None,
@@ -99,7 +100,7 @@ impl Options {
         Self { group: group.into(), way: if self.way == Way::Cursor { Way::Group } else { self.way }, ..self }
     }
 
-    /// Consumes at most once: nothing is pending, retried or dead-lettered, and the options for that do nothing.
+    /// Consumes at most once: nothing is pending, retried or dead-lettered, so the options for retries do nothing.
     pub fn noack(self) -> Self {
         Self { way: Way::Noack, ..self }
     }
@@ -232,71 +233,6 @@ impl Options {
     /// The share of the runs that abandoned and due entries get while new ones wait too. The default is 0.5.
     pub fn sweep_share(self, sweep_share: f64) -> Self {
         Self { sweep_share, ..self }
-    }
-
-    pub(crate) fn start_position(&self) -> Position {
-        self.parse_start().unwrap_or(Some(EntryId::ZERO)).map_or(Position::Latest, Position::After)
-    }
-
-    fn parse_start(&self) -> Result<Option<EntryId>, String> {
-        match self.start.trim().to_ascii_lowercase().as_str() {
-            "beginning" => Ok(Some(EntryId::ZERO)),
-            "latest" | "$" => Ok(None),
-            id => id
-                .parse()
-                .map(Some)
-                .map_err(|_| format!("`start` is {id:?}; write \"beginning\", \"latest\" or an entry id")),
-        }
-    }
-
-    pub(crate) fn check(&self) -> Result<(), String> {
-        self.parse_start()?;
-        let rules = [
-            (!self.stream.is_empty(), "the name of its stream or channel is empty; give one"),
-            (
-                !self.group.is_empty() || matches!(self.way, Way::Channel(_)),
-                "the name of its group or cursor is empty; give one",
-            ),
-            (self.batch.is_none() || self.way != Way::Cursor, "a cursor runs one entry at a time; remove `batch`"),
-            (!self.stop_on_gap || self.way == Way::Cursor, "only a cursor has gaps; remove `stop_on_gap`"),
-            (self.dedupe != Some(Duration::ZERO), "`dedupe` must be above zero"),
-            (
-                self.dedupe.is_none() || matches!(self.way, Way::Group | Way::Cursor),
-                "only a group or a cursor can `dedupe`; remove it",
-            ),
-            (
-                self.inbox_window.is_none_or(|window| window >= Duration::from_secs(1)),
-                "`inbox_window` must be at least 1 s",
-            ),
-            (
-                self.partitions.is_none_or(|count| (1..=MAX_PARTITIONS).contains(&count)),
-                "`partitions` must be from 1 to 256",
-            ),
-            (
-                self.partitions.is_none() || matches!(self.way, Way::Group | Way::Noack),
-                "only a group has `partitions`; remove it",
-            ),
-            (
-                self.partitions.is_none() || self.dead_letter.is_none(),
-                "each partition has its own dead letters; remove `dead_letter`",
-            ),
-            (
-                !self.ordered || self.way == Way::Group,
-                "`order_by` needs a group that acknowledges; remove `noack` or `cursor`",
-            ),
-            (self.buffer > 0, "`buffer` must be at least 1"),
-            (self.dead_letter.as_deref() != Some(""), "`dead_letter` is empty; name a stream, or leave it out"),
-            (self.idle >= Duration::from_millis(100), "`idle` must be at least 100 ms"),
-            (self.alert_age.is_none_or(|age| age >= Duration::from_millis(100)), "`alert_age` must be at least 100 ms"),
-            (self.timeout != Some(Duration::ZERO), "`timeout` is zero; pass `None` to turn it off"),
-            ((1..=100_000).contains(&self.concurrency), "`concurrency` must be from 1 to 100,000"),
-            (self.batch.is_none_or(|batch| (1..=100_000).contains(&batch)), "`batch` must be from 1 to 100,000"),
-            (self.read_ahead_bytes > 0, "`read_ahead_bytes` must be at least 1"),
-            (self.sweep_interval != Some(Duration::ZERO), "`sweep_interval` must be above zero"),
-            ((1..=10_000).contains(&self.sweep_page_size), "`sweep_page_size` must be from 1 to 10,000"),
-            (self.sweep_share > 0.0 && self.sweep_share <= 1.0, "`sweep_share` must be above 0 and at most 1"),
-        ];
-        rules.iter().find(|(holds, _)| !holds).map_or(Ok(()), |(_, problem)| Err((*problem).to_owned()))
     }
 }
 

@@ -1,0 +1,96 @@
+//! Which options can work, alone and together. The attribute checks its literals too, but not what `configure` sets.
+
+use std::time::Duration;
+
+use super::{Options, Way};
+use crate::entry::EntryId;
+use crate::store::group::Position;
+use crate::store::partitions::MAX_PARTITIONS;
+
+impl Options {
+    pub(crate) fn start_position(&self) -> Position {
+        self.parse_start().unwrap_or(Some(EntryId::ZERO)).map_or(Position::Latest, Position::After)
+    }
+
+    fn parse_start(&self) -> Result<Option<EntryId>, String> {
+        match self.start.trim().to_ascii_lowercase().as_str() {
+            "beginning" => Ok(Some(EntryId::ZERO)),
+            "latest" | "$" => Ok(None),
+            id => id
+                .parse()
+                .map(Some)
+                .map_err(|_| format!("`start` is {id:?}; write \"beginning\", \"latest\" or an entry id")),
+        }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), String> {
+        self.parse_start()?;
+        self.check_way()?;
+        let rules = [
+            (!self.stream.is_empty(), "the name of its stream or channel is empty; give one"),
+            (
+                !self.group.is_empty() || matches!(self.way, Way::Channel(_)),
+                "the name of its group or cursor is empty; give one",
+            ),
+            (self.dedupe != Some(Duration::ZERO), "`dedupe` must be above zero"),
+            (
+                self.inbox_window.is_none_or(|window| window >= Duration::from_secs(1)),
+                "`inbox_window` must be at least 1 s",
+            ),
+            (
+                self.partitions.is_none_or(|count| (1..=MAX_PARTITIONS).contains(&count)),
+                "`partitions` must be from 1 to 256",
+            ),
+            (
+                self.partitions.is_none() || self.dead_letter.is_none(),
+                "each partition has its own dead letters; remove `dead_letter`",
+            ),
+            (self.buffer > 0, "`buffer` must be at least 1"),
+            (self.dead_letter.as_deref() != Some(""), "`dead_letter` is empty; name a stream, or leave it out"),
+            (self.idle >= Duration::from_millis(100), "`idle` must be at least 100 ms"),
+            (self.alert_age.is_none_or(|age| age >= Duration::from_millis(100)), "`alert_age` must be at least 100 ms"),
+            (self.timeout != Some(Duration::ZERO), "`timeout` is zero; pass `None` to turn it off"),
+            ((1..=100_000).contains(&self.concurrency), "`concurrency` must be from 1 to 100,000"),
+            (self.batch.is_none_or(|batch| (1..=100_000).contains(&batch)), "`batch` must be from 1 to 100,000"),
+            (self.read_ahead_bytes > 0, "`read_ahead_bytes` must be at least 1"),
+            (self.sweep_interval != Some(Duration::ZERO), "`sweep_interval` must be above zero"),
+            ((1..=10_000).contains(&self.sweep_page_size), "`sweep_page_size` must be from 1 to 10,000"),
+            (self.sweep_share > 0.0 && self.sweep_share <= 1.0, "`sweep_share` must be above 0 and at most 1"),
+        ];
+        rules.iter().find(|(holds, _)| !holds).map_or(Ok(()), |(_, problem)| Err((*problem).to_owned()))
+    }
+
+    /// An option that would be ignored is refused, since whoever set it relies on it.
+    fn check_way(&self) -> Result<(), String> {
+        let default = Self::new();
+        let (group, noack, cursor, channel) = ("a group", "`noack`", "a cursor", "a channel handler");
+        let way = match self.way {
+            Way::Group => group,
+            Way::Noack => noack,
+            Way::Cursor => cursor,
+            Way::Channel(_) => channel,
+        };
+        let options: [(_, _, &[_]); 14] = [
+            ("group", !self.group.is_empty(), &[group, noack, cursor]),
+            ("start", self.start != default.start, &[group, noack, cursor]),
+            ("max_retries", self.max_retries != default.max_retries, &[group, noack, cursor]),
+            ("alert_age", self.alert_age.is_some(), &[group, noack, cursor]),
+            ("retention", self.retention != default.retention, &[group, noack, cursor]),
+            ("dead_letter", self.dead_letter.is_some(), &[group, cursor]),
+            ("dead_letter_retention", self.dead_letter_retention != default.retention, &[group, cursor]),
+            ("dedupe", self.dedupe.is_some(), &[group, cursor]),
+            ("concurrency", ![1, default.concurrency].contains(&self.concurrency), &[group, noack]),
+            ("batch", self.batch.is_some(), &[group, noack]),
+            ("partitions", self.partitions.is_some(), &[group, noack]),
+            ("order_by", self.ordered, &[group]),
+            ("stop_on_gap", self.stop_on_gap, &[cursor]),
+            ("buffer", self.buffer != default.buffer, &[channel]),
+        ];
+        match options.iter().find(|(_, is_set, ways)| *is_set && !ways.contains(&way)) {
+            Some((name, _, ways)) => {
+                Err(format!("`{name}` is for {}, and not for {way}; remove it", ways.join(" or ")))
+            }
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,160 @@
+use super::prelude::*;
+use crate::entry::EntryId;
+use crate::retry::verdict::Record;
+use crate::store::cursor::{Bookmark, CursorStore};
+
+const BEGINNING: Position = Position::After(EntryId::ZERO);
+
+fn cursor(rig: &Rig, owner: &str) -> CursorStore {
+    CursorStore { group: rig.consumer(owner), idle: HOUR }
+}
+
+fn taken(rig: &Rig, start: Position) -> (CursorStore, Bookmark) {
+    let cursor = cursor(rig, "a");
+    let bookmark = rig.go(cursor.take(false, false, start)).unwrap().bookmark;
+    (cursor, bookmark)
+}
+
+fn position(rig: &Rig) -> String {
+    rig.ask("HGET {s}:cursors g")
+}
+
+#[test]
+fn a_new_cursor_is_placed_so_that_earlier_trimming_is_no_gap() {
+    let (trimmed, emptied) = ("XTRIM s MAXLEN 1", "XTRIM s MAXLEN 0");
+    for (history, start, position, read) in [
+        ("DEL s", BEGINNING, EntryId::ZERO, Some(0)),
+        (trimmed, BEGINNING, id(10).previous(), Some(9)),
+        ("XADD s 10-10 f v; XTRIM s MAXLEN 1", BEGINNING, EntryId::new(10, 9), Some(10)),
+        (trimmed, Position::Latest, id(10), Some(10)),
+        (trimmed, Position::After(id(10)), id(10), Some(10)),
+        (emptied, BEGINNING, id(10), Some(10)),
+        (emptied, Position::After(id(11)), id(11), None),
+        ("PING", Position::After(id(2)), id(2), None),
+        ("PING", Position::Again(id(2)), id(2), None),
+        ("PING", Position::Again(id(11)), id(1).previous(), Some(0)),
+    ] {
+        let rig = Rig::with_entries(10);
+        rig.ask(history);
+        let (at, read) = (taken(&rig, start).1, read.filter(|_| rig.counts() || history == "DEL s"));
+        assert_eq!((at.position, at.read), (position, read), "{history}");
+    }
+}
+
+#[test]
+fn a_turn_is_taken_only_when_it_is_free_or_overdue_and_each_death_is_counted() {
+    let rig = Rig::with_entries(2);
+    let take = |owner, may_steal, had_it| {
+        let turn = rig.go(cursor(&rig, owner).take(may_steal, had_it, Position::Latest));
+        turn.map(|turn| (turn.bookmark.epoch, turn.deaths))
+    };
+    assert_eq!(
+        [take("a", false, false), take("a", false, true), take("b", true, false)],
+        [Some((1, 0)), Some((2, 0)), None]
+    );
+    assert_eq!(take("a", false, false), Some((3, 1)));
+    rig.ask("HSET @turn until 1; XADD s 3 f v");
+    assert_eq!([take("b", false, false), take("b", true, true)], [None, Some((4, 2))]);
+    assert_eq!(position(&rig), "2-0");
+    rig.ask("XGROUP CREATE s g 0");
+    assert!(rig.refusal(cursor(&rig, "b").take(true, true, BEGINNING)).contains("rename the cursor"));
+}
+
+#[test]
+fn only_the_owner_saves_and_never_backwards() {
+    let rig = Rig::with_entries(3);
+    let (own, at) = taken(&rig, BEGINNING);
+    let save = |cursor: &CursorStore, at| rig.go(cursor.save(at)).is_some();
+    assert!(!save(&cursor(&rig, "b"), at.after(id(3))) && !save(&own, Bookmark { epoch: 9, ..at.after(id(3)) }));
+    rig.ask("HSET @turn deaths 1; CONFIG SET maxmemory 1");
+    assert!([2, 1].into_iter().all(|n| save(&own, Bookmark { is_sure: false, ..at.after(id(n)) })));
+    assert_eq!([position(&rig), rig.ask("HGET @turn deaths")], ["2-0", "1"]);
+    assert!(save(&own, at) && rig.ask("HEXISTS @turn deaths") == "0");
+    rig.ask("DEL {s}:cursors");
+    assert!(!save(&own, at));
+}
+
+#[test]
+fn only_a_cancelled_run_leaves_the_next_owner_unsure() {
+    for cancelled in [false, true] {
+        let rig = Rig::empty();
+        let (own, at) = taken(&rig, BEGINNING);
+        rig.go(own.leave(at, cancelled)).unwrap();
+        assert_eq!(rig.go(cursor(&rig, "b").take(false, false, BEGINNING)).unwrap().deaths, u64::from(cancelled));
+    }
+}
+
+#[test]
+fn a_record_has_a_due_time_only_while_its_entry_waits() {
+    let rig = Rig::with_entries(1);
+    let (own, at) = taken(&rig, BEGINNING);
+    for (delay, waiting) in [(Some(HOUR), "1-0"), (None, "")] {
+        rig.go(own.record(at, member(1), &Record::default(), delay));
+        assert_eq!([rig.ask("ZRANGE @retry 0 -1"), rig.ask("HKEYS @errors")], [waiting, "1-0"]);
+    }
+}
+
+#[test]
+fn passing_an_entry_twice_writes_one_dead_letter() {
+    let rig = Rig::with_entries(2);
+    let (own, at) = taken(&rig, BEGINNING);
+    rig.ask("XADD @replay 1 f v; XADD @replay 7 f v; XADD s 7 f v");
+    for member in [member(1), member(1), replayed(1), replayed(1), replayed(7), replayed(7)] {
+        assert!(!rig.go(own.is_drained()));
+        rig.go(own.pass(at, member, Some(&letter(member.id.millis())), None)).unwrap();
+    }
+    assert_eq!([rig.dead(), position(&rig), rig.ask("XLEN @replay")], ["1-0 1-0 7-0", "1-0", "0"]);
+    rig.go(own.pass(at, member(7), None, Some(("i", HOUR)))).unwrap();
+    assert_eq!([rig.ask("XLEN @dead"), position(&rig), rig.ask("EXISTS @dedupe=i")], ["3", "7-0", "1"]);
+    assert!(rig.go(own.is_drained()));
+    for harm in ["XADD @replay 8 f v", "DEL @replay {s}:cursors"] {
+        rig.ask(harm);
+        assert!(!rig.go(own.is_drained()));
+    }
+}
+
+#[test]
+fn a_gap_is_recorded_only_if_unread_entries_may_be_gone() {
+    // Whether it is certain and how many are missing, from Redis 7 on and on Redis 6.2.
+    let (possible, certain) = (Some((false, None)), Some((true, None)));
+    for (history, gap, uncounted, next) in [
+        ("PING", None, None, None),
+        ("XTRIM s MAXLEN 3", None, possible, Some(id(3))),
+        ("XTRIM s MAXLEN 1", Some((true, Some(2))), possible, Some(id(5))),
+        ("XTRIM s MAXLEN 0", Some((true, Some(3))), certain, None),
+        ("XDEL s 1 2 3", possible, possible, Some(id(4))),
+        ("XDEL s 1 2 3 4 5", certain, certain, None),
+        ("XTRIM s MAXLEN 1; HSET @turn read ''", possible, possible, Some(id(5))),
+        ("XTRIM s MAXLEN 1; HSET @turn read 9", possible, possible, Some(id(5))),
+    ] {
+        let rig = Rig::with_entries(5);
+        let (own, at) = taken(&rig, BEGINNING);
+        let at = at.after(id(1)).after(id(2));
+        rig.go(own.save(at));
+        rig.ask(history);
+        let (bridge, gap) = (rig.go(own.bridge(at, false)).unwrap(), if rig.counts() { gap } else { uncounted });
+        assert_eq!(
+            (bridge.gap.map(|gap| (gap.certain, gap.entries)), bridge.next.map(|it| it.id())),
+            (gap, next),
+            "{history}"
+        );
+        assert_eq!(rig.go(own.inspect()).gaps, Vec::from_iter(bridge.gap));
+    }
+}
+
+#[test]
+fn a_cursor_that_halts_stays_before_its_gap_and_a_new_stream_has_none() {
+    for (history, counted, uncounted) in
+        [("PING", false, false), ("XTRIM s MAXLEN 1", true, false), ("XTRIM s MAXLEN 0", true, true)]
+    {
+        let rig = Rig::empty();
+        let (own, at) = taken(&rig, BEGINNING);
+        rig.ask(&format!("XADD s 1 f v; XADD s 2 f v; {history}"));
+        let (bridge, halts) = (rig.go(own.bridge(at, true)).unwrap(), if rig.counts() { counted } else { uncounted });
+        assert_eq!(
+            [bridge.gap.is_some(), rig.go(own.inspect()).halted, position(&rig) == "0-0"],
+            [halts; 3],
+            "{history}"
+        );
+    }
+}

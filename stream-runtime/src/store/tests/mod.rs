@@ -1,0 +1,16 @@
+//! Each script's guards, one call at a time against a real server. The stream is `s`, and the group is `g`.
+
+mod cursors;
+mod keyed;
+mod members;
+mod operating;
+mod recovering;
+mod rig;
+mod settling;
+
+pub(crate) use self::rig::{Rig, id, member};
+
+mod prelude {
+    pub(super) use super::rig::*;
+    pub(super) use crate::store::group::*;
+}

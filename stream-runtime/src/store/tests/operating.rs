@@ -1,0 +1,76 @@
+use super::prelude::*;
+
+#[test]
+fn an_operator_hastens_only_what_waits_or_is_abandoned() {
+    let rig = Rig::holding(7);
+    rig.ask("XCLAIM s g _waiting 0 1 2; XCLAIM s g b 0 4 IDLE 3600000; XCLAIM s g '' 0 5; XDEL s 6; XACK s g 7");
+    rig.ask("XADD @replay 8 f v; XREADGROUP GROUP g _waiting STREAMS @replay >");
+    rig.ask("ZADD @retry 99999999999999 1-0 99999999999999 replay:8-0 99999999999999 9-0");
+    let words = Vec::from_iter((1..=9).map(|n| rig.go(rig.hasten(id(n), HOUR))));
+    assert_eq!(words, ["due", "blocked", "held", "due", "due", "deleted", "absent", "due", "due"]);
+    assert_eq!(rig.sorted("ZRANGEBYSCORE @retry 0 (99999999999999"), "1-0 4-0 5-0 9-0 replay:8-0");
+    assert_eq!(rig.firsts("XPENDING s g - + 9 _waiting"), "1-0 2-0 4-0 5-0");
+}
+
+#[test]
+fn a_letter_is_replayed_once_and_one_too_long_for_a_script_stays() {
+    let rig = Rig::empty();
+    rig.ask(&format!("XADD @dead 1 f v; XADD @dead 2 {}", "f v ".repeat(3501)));
+    assert_eq!(rig.go(rig.replay(&[id(1), id(1)])), 1);
+    assert!(rig.refusal(rig.replay(&[id(2)])).contains("purge it"));
+    assert_eq!([rig.firsts("XRANGE @dead - +"), rig.ask("XLEN @replay")], ["2-0", "1"]);
+}
+
+#[test]
+fn an_inspection_counts_deleted_entries_within_its_bytes_and_outlives_a_missing_group() {
+    let rig = Rig::in_every_standing();
+    let facts = rig.go(rig.inspect());
+    assert_eq!((facts.pending, facts.deleted, facts.oldest_pending, facts.consumers.len()), (5, 2, Some(id(1)), 2));
+    rig.ask(&format!("XADD s 8 f {}; XADD s 9 f v; XREADGROUP GROUP g a STREAMS s >; XDEL s 9", "v".repeat(4 << 20)));
+    assert_eq!(rig.go(rig.inspect()).deleted, 2);
+    rig.ask("DEL s; SET @replay x");
+    assert_eq!(rig.go(rig.inspect()).pending, 0);
+}
+
+#[test]
+fn a_stream_is_described_and_its_lag_counted_whatever_was_deleted() {
+    let rig = Rig::empty();
+    assert!(rig.go(rig.store.describe("s")).last.is_none());
+    rig.ask("XADD s 1 f v; XADD s 2 f v; XADD s 3 f v; XGROUP CREATE s g 1; XDEL s 3");
+    let stream = rig.go(rig.store.describe("s"));
+    let lag = rig.go(rig.store.lag(&stream, &stream.groups[0]));
+    assert_eq!((stream.length, lag.entries, lag.oldest), (2, 1, Some(id(2))));
+}
+
+#[test]
+fn a_step_of_retention_removes_only_what_nobody_needs() {
+    let (ancient, one) = ((Some(HOUR), None), (None, Some(1)));
+    // The ids make every entry ancient.
+    for (readers, window, required, left, held_by) in [
+        ("PING", ancient, "", "", None),
+        ("PING", one, "", "5-0", None),
+        ("PING", (None, Some(9)), "", "1-0 2-0 3-0 4-0 5-0", None),
+        ("XGROUP CREATE s g 2", (None, Some(4)), "g", "2-0 3-0 4-0 5-0", None),
+        ("XGROUP CREATE s g 2", one, "g", "3-0 4-0 5-0", Some("g")),
+        ("XGROUP CREATE s g 2", ancient, "", "3-0 4-0 5-0", Some("g")),
+        ("XGROUP CREATE s g 0", one, "", "1-0 2-0 3-0 4-0 5-0", Some("g")),
+        ("XGROUP CREATE s g 2; XGROUP CREATE s h 2", one, "g", "3-0 4-0 5-0", Some("g")),
+        ("XGROUP CREATE s g 2; HSET {s}:cursors c 4-0", one, "c", "3-0 4-0 5-0", Some("g")),
+        ("XGROUP CREATE s g 2; HSET {s}:cursors c 2-0", one, "", "2-0 3-0 4-0 5-0", Some("c")),
+        ("XGROUP CREATE s g 2; XREADGROUP GROUP g a STREAMS s >", one, "", "3-0 4-0 5-0", Some("g")),
+        ("XGROUP CREATE s other $", one, "g", "1-0 2-0 3-0 4-0 5-0", Some("g")),
+        ("XADD s 99999999999999 f v; XGROUP CREATE s g $", ancient, "", "99999999999999-0", None),
+    ] {
+        let rig = Rig::with_entries(5);
+        rig.ask(readers);
+        let [_, again] = [(); 2].map(|()| rig.go(rig.store.trim("s", window, required)));
+        assert_eq!((rig.firsts("XRANGE s - +"), again), (left.into(), (0, held_by.map(str::to_owned))), "{readers}");
+    }
+}
+
+#[test]
+fn retention_removes_whole_nodes_without_reading_them_and_counts_what_it_removed() {
+    let rig = Rig::with_entries(250);
+    rig.forbid("xrange");
+    assert_eq!(rig.go(rig.store.trim("s", (Some(HOUR), Some(50)), "")), (200, None));
+}

@@ -1,0 +1,165 @@
+use std::ops::Deref;
+use std::time::Duration;
+
+use redis::Value;
+
+use crate::TestServer;
+use crate::entry::{DeadLetter, DeadReason, Entry, EntryId};
+use crate::store::group::{GroupStore, Lease, Member, Owner, Position};
+use crate::store::keys::Keys;
+use crate::store::reply::Reply;
+use crate::store::{Result, Store};
+
+pub(super) const HOUR: Duration = Duration::from_secs(3600);
+pub(super) const NOW: Duration = Duration::ZERO;
+/// That of a first delivery to the consumer `a`.
+pub(super) const LEASE: Lease = Lease { owner: Owner::Reader, deliveries: 1 };
+
+pub(crate) fn id(millis: u64) -> EntryId {
+    EntryId::new(millis, 0)
+}
+
+pub(crate) fn member(millis: u64) -> Member {
+    Member { replay: false, id: id(millis) }
+}
+
+pub(super) fn replayed(millis: u64) -> Member {
+    Member { replay: true, id: id(millis) }
+}
+
+pub(super) fn letter(millis: u64) -> DeadLetter {
+    let (entry, [stream, group, handler, key, error]) = (Entry::new(id(millis), [("f", "v")]), Default::default());
+    DeadLetter { entry, stream, group, handler, key, reason: Some(DeadReason::Policy), error, deliveries: 1 }
+}
+
+/// A server, as the consumer `a` sees it.
+pub(crate) struct Rig {
+    pub(crate) tokio: tokio::runtime::Runtime,
+    store: GroupStore,
+    _server: TestServer,
+}
+
+impl Rig {
+    pub(super) fn empty() -> Self {
+        let tokio = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let server = tokio.block_on(TestServer::start());
+        let store = GroupStore::new(Store::new(&server.url().into(), "test").unwrap(), Keys::new("s", "g", None), "a");
+        Self { tokio, store, _server: server }
+    }
+
+    /// With the entries 1 to `last`, and no group.
+    pub(super) fn with_entries(last: u64) -> Self {
+        let rig = Self::empty();
+        (1..=last).for_each(|n| _ = rig.ask(&format!("XADD s {n} f v")));
+        rig
+    }
+
+    /// With the entries 1 to `last`, which `a` has read.
+    pub(crate) fn holding(last: u64) -> Self {
+        let rig = Self::with_entries(last);
+        rig.go(rig.join(Position::After(EntryId::ZERO), Some(HOUR)));
+        rig.ask("XREADGROUP GROUP g a STREAMS s >");
+        rig
+    }
+
+    /// Every way in which `a` can stand with an entry that it read an hour ago, each with a record.
+    ///
+    /// | 1 | 2 | 3 | 4 | 5 | 6 | 7 |
+    /// |---|---|---|---|---|---|---|
+    /// | Its own | Another's | Delivered again | Settled | Deleted | Settled and deleted | Another's, and deleted |
+    pub(crate) fn in_every_standing() -> Self {
+        let rig = Self::holding(7);
+        rig.ask("XCLAIM s g a 0 1 3 5 IDLE 3600000 JUSTID; XCLAIM s g b 0 2 7 IDLE 3600000 JUSTID");
+        rig.ask("XCLAIM s g a 0 3 IDLE 3600000 RETRYCOUNT 2 JUSTID; XACK s g 4 6; XDEL s 5 6 7");
+        (1..=7).for_each(|n| _ = rig.ask(&format!("HSET @errors {n}-0 old")));
+        rig
+    }
+
+    pub(super) fn consumer(&self, name: &str) -> GroupStore {
+        GroupStore::new(self.store.store.clone(), Keys::new("s", "g", None), name)
+    }
+
+    #[track_caller]
+    pub(super) fn go<T>(&self, call: impl Future<Output = Result<T>>) -> T {
+        self.tokio.block_on(call).unwrap()
+    }
+
+    #[track_caller]
+    pub(super) fn refusal<T>(&self, call: impl Future<Output = Result<T>>) -> String {
+        self.tokio.block_on(call).map(drop).unwrap_err().to_string()
+    }
+
+    /// Runs commands that `;` separates, and gives the last reply. `@` begins a companion key, `~` is a space, and `''` is empty.
+    #[track_caller]
+    fn reply(&self, commands: &str) -> Reply {
+        let mut last = Reply::NIL;
+        for line in commands.replace('@', "{s}:g:").split(';') {
+            let mut command = redis::Cmd::new();
+            line.split_whitespace().for_each(|word| _ = command.arg(word.trim_matches('\'').replace('~', " ")));
+            last = self.go(self.store.store.run(0, command));
+        }
+        last
+    }
+
+    /// The same, with the reply as words.
+    #[track_caller]
+    pub(crate) fn ask(&self, commands: &str) -> String {
+        words(self.reply(commands))
+    }
+
+    /// For a reply in no order.
+    #[track_caller]
+    pub(crate) fn sorted(&self, commands: &str) -> String {
+        let mut items = Vec::from_iter(self.reply(commands).items().map(words));
+        items.sort();
+        items.join(" ")
+    }
+
+    /// `<id> <owner> <deliveries>` of each pending entry.
+    pub(crate) fn pending_list(&self) -> String {
+        let row = |[id, owner, _, deliveries]: [Reply; 4]| [id, owner, deliveries].map(words).join(" ");
+        Vec::from_iter(self.reply("XPENDING s g - + 999").items().map(Reply::parts).map(row)).join(", ")
+    }
+
+    /// The first item of each row.
+    pub(crate) fn firsts(&self, command: &str) -> String {
+        Vec::from_iter(self.reply(command).items().map(Reply::parts).map(|[first]| words(first))).join(" ")
+    }
+
+    /// The original id of each dead letter.
+    pub(crate) fn dead(&self) -> String {
+        let original = |[_, fields]: [Reply; 2]| fields.parts::<2>()[1].text();
+        Vec::from_iter(self.reply("XRANGE @dead - +").items().map(Reply::parts).map(original)).join(" ")
+    }
+
+    pub(super) fn consumer_names(&self, stream: &str) -> String {
+        let rows = self.reply(&format!("XINFO CONSUMERS {stream} g")).items().map(Reply::parts);
+        Vec::from_iter(rows.map(|[_, name]| name.text())).join(" ")
+    }
+
+    /// Redis 6.2 does not count the entries that a stream has had.
+    pub(super) fn counts(&self) -> bool {
+        !self.ask("INFO server").contains("redis_version:6.")
+    }
+
+    /// Later calls fail if they send this command, also from a script.
+    pub(super) fn forbid(&self, command: &str) {
+        self.ask(&format!("ACL SETUSER default -{command}"));
+    }
+}
+
+fn words(reply: Reply) -> String {
+    match reply.0 {
+        Value::Array(_) => Vec::from_iter(reply.items().map(words)).join(" "),
+        Value::Int(number) => number.to_string(),
+        _ => reply.text(),
+    }
+}
+
+impl Deref for Rig {
+    type Target = GroupStore;
+
+    fn deref(&self) -> &GroupStore {
+        &self.store
+    }
+}

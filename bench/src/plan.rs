@@ -27,7 +27,7 @@ pub const PLAN: &[Comparison] = &[
             ("ruststream-fred, best", "ruststream 200000 pipeline=1 batch=256 consumers=4"),
             ("ruststream-fred, defaults", "ruststream 20000"),
             ("sea-streamer, best", "sea 200000 commit=manual count=5000"),
-            ("sea-streamer, defaults", "sea 200000 commit=rolling"),
+            ("sea-streamer, rolling commits", "sea 200000 commit=rolling"),
             ("naive loop", "naive 20000"),
         ],
     },

@@ -8,7 +8,7 @@ use proc_macro::TokenStream;
 
 use crate::options::{Attribute, Options};
 
-/// Makes an async function the handler of a stream's entries.
+/// Makes an async function, outside any `impl` block, the handler of a stream's entries.
 ///
 /// The function stays as written, so a unit test can call it. Its first argument is the payload: whatever its codec
 /// decodes, or the raw `Entry`. The rest, in any order, are `State<T>`, `Delivery`, `Publisher` and `&mut Inbox<Db>`.

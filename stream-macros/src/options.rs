@@ -78,6 +78,19 @@ const CONFLICTS: &[(&str, &[&str], &str)] = &[
     ("pattern", &["sharded"], "Redis has no patterns for sharded channels"),
 ];
 
+/// What people look for in the attribute, and where it is.
+const ELSEWHERE: &[(&[&str], &str)] = &[
+    (
+        &["consumer", "consumer_name"],
+        "each process names itself; to choose the name, call the builder's `.consumer_name(..)`",
+    ),
+    (&["url", "redis", "redis_url"], "give the URL to `Runtime::builder`"),
+    (
+        &["read_ahead_bytes", "sweep_interval", "sweep_page_size", "sweep_share"],
+        "set it with the builder's `.configure(..)`",
+    ),
+];
+
 pub(crate) struct Setting {
     pub(crate) name: Ident,
     /// An expression, or the path of a field.
@@ -166,8 +179,13 @@ impl Options {
             };
             return Error::new(name.span(), format!("`{name}` does not apply here: {why}; remove it"));
         }
+        if let Some((_, place)) = ELSEWHERE.iter().find(|(names, _)| names.iter().any(|known| name == known)) {
+            return Error::new(name.span(), format!("`{name}` is no option of the attribute: {place}"));
+        }
         let (written, names) = (name.to_string(), self.known().iter().map(|(known, ..)| *known));
-        let likeness = |known: &str| if known.contains(&written) { 0.9 } else { strsim::jaro(&written, known) };
+        let likeness = |known: &str| {
+            if known.contains(&written) || written.ends_with(known) { 0.9 } else { strsim::jaro(&written, known) }
+        };
         let closest = names.clone().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).filter(|it| likeness(it) > 0.75);
         let hint = match closest {
             Some(closest) => format!("the closest is `{closest}`"),

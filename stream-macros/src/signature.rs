@@ -53,6 +53,7 @@ impl Handler {
             }
             Some((payload, arguments)) => (item_type(payload, arguments, options)?, arguments.to_vec()),
         };
+        check_payload(&payload)?;
         let output = match signature.output {
             ReturnType::Default => syn::parse_quote!(()),
             ReturnType::Type(_, output) => *output,
@@ -111,6 +112,19 @@ fn item_type(payload: &Type, arguments: &[Type], options: &Options) -> Result<Ty
     match inner(payload) {
         Some(item) if is_named(payload, "Vec") => Ok(item.clone()),
         _ => refuse(payload, "with `batch` the payload is a `Vec`; write `Vec<..>` around this type"),
+    }
+}
+
+fn check_payload(payload: &Type) -> Result<()> {
+    let borrows = |it: &GenericArgument| matches!(it, GenericArgument::Lifetime(time) if time.ident != "static");
+    match last_segment(payload).map(|segment| &segment.arguments) {
+        Some(PathArguments::AngleBracketed(generics)) if generics.args.iter().any(borrows) => {
+            refuse(payload, "a payload cannot borrow from its entry; give it owned fields, such as `String` for `&str`")
+        }
+        Some(PathArguments::AngleBracketed(_)) if is_named(payload, "Json") => {
+            refuse(payload, "`Json` is a codec; take the type inside it, and add `codec = Json::field(\"payload\")`")
+        }
+        _ => Ok(()),
     }
 }
 

@@ -90,3 +90,14 @@ fn the_documented_vectors_hold() {
         assert_eq!((crc.to_string().as_str(), rig.entries(row[5]).len()), (row[4], 1));
     }
 }
+
+#[test]
+fn a_program_that_forgets_the_partitions_is_found() {
+    let rig = Rig::start();
+    let _worker = rig.worker("a", |options| options.partitions(2));
+    let has_it = |findings: Vec<admin::Finding>| findings.iter().any(|finding| finding.kind == "unpartitioned");
+    let found = || [rig.status().findings, block_on(rig.admin().doctor()).unwrap()].map(has_it);
+    assert_eq!(found(), [false; 2]);
+    rig.add("n 1");
+    assert_eq!(found(), [true; 2]);
+}

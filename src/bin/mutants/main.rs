@@ -17,6 +17,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use rustix::process::{Pid, Signal, kill_process_group};
+use stream_runtime_suite::wait::until;
 
 const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/stream-runtime/src/store/lua");
 
@@ -37,7 +38,10 @@ fn main() -> Result<()> {
         for (guard, (value, word)) in guards.iter().flat_map(|it| [("1", "true"), ("nil", "false")].map(|to| (it, to)))
         {
             let write = |code: &str| {
-                let file = File::options().write(true).open(&program)?;
+                // It cannot be opened until the last process that was killed is gone.
+                let open = || File::options().write(true).open(&program);
+                until("the program can be changed", || open().is_ok());
+                let file = open()?;
                 copies.iter().try_for_each(|(at, _)| file.write_all_at(code.as_bytes(), (at + guard.start) as u64))
             };
             write(&format!("{value:0$}", guard.len()))?;
@@ -65,7 +69,13 @@ fn tests_pass(program: &Path, server: &str) -> bool {
     command.args(["store::tests", "--test-threads=4"]).env("STREAM_RUNTIME_SERVER", server);
     // Killed tests leave their folders, and their servers would live on outside the group.
     let folder = tempfile::tempdir().unwrap();
-    let mut tests = command.env("TMPDIR", folder.path()).process_group(0).stdout(Stdio::piped()).spawn().unwrap();
+    let mut tests = command
+        .env("TMPDIR", folder.path())
+        .process_group(0)
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
     let (lines, (sender, verdict)) = (BufReader::new(tests.stdout.take().unwrap()).lines(), mpsc::channel());
     let is_final = |line: &String| line.contains("FAILED") || line.starts_with("test result");
     std::thread::spawn(move || sender.send(lines.map_while(Result::ok).find(is_final)));

@@ -112,6 +112,13 @@ pub(super) fn of_group(stream: &StreamFacts, row: &GroupRow, deleted: u64, statu
     )
 }
 
+/// For a group on partitions, when a plain stream has their logical name.
+pub(super) fn of_plain_twin(stream: &str, group: &str) -> Vec<Finding> {
+    let problem = "a program uses this name without partitions, so it and the partitions share no entries".to_owned();
+    let fix = "give every handler and producer the same `partitions`, and delete the plain stream once it is drained";
+    about(&format!("group {group} of {stream}"), [Some((Warning, "unpartitioned", problem, fix))])
+}
+
 /// Redis forgets such a loss at the group's next read.
 fn unread_loss(stream: &StreamFacts, row: &GroupRow) -> Option<(Severity, String)> {
     // A cursor finds its own gaps.

@@ -75,7 +75,11 @@ impl Admin {
 
     /// Describes one stream.
     pub async fn status(&self, stream: &str) -> Result<StreamStatus, Error> {
-        let parts = self.parts(stream).await?;
+        let mut parts = self.parts(stream).await?;
+        if parts.iter().all(|part| part.name != stream) {
+            // A key of another type is no stream, and nobody's mistake.
+            parts.extend(self.store.describe(stream).await.ok().filter(|plain| plain.last.is_some()));
+        }
         let parts = try_join_all(parts.iter().map(|part| status::of_stream(&self.store, part))).await?;
         Ok(partitions::merged(parts).remove(0))
     }

@@ -1,10 +1,10 @@
 //! Shows a partitioned stream under its logical name.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use serde::Serialize;
 
-use super::{GroupStatus, StreamStatus};
+use super::{GroupStatus, StreamStatus, doctor};
 use crate::store::partitions::Partition;
 
 /// One group's state on one partition.
@@ -27,6 +27,7 @@ pub struct PartitionStatus {
 
 pub(super) fn merged(streams: Vec<StreamStatus>) -> Vec<StreamStatus> {
     let mut logical = BTreeMap::<String, StreamStatus>::new();
+    let plain = HashSet::<_>::from_iter(streams.iter().map(|part| part.stream.clone()));
     for part in streams {
         let name = Partition::parse(&part.stream).map_or(part.stream.as_str(), |partition| partition.stream);
         let whole = logical.entry(name.to_owned()).or_insert_with(|| StreamStatus {
@@ -42,6 +43,11 @@ pub(super) fn merged(streams: Vec<StreamStatus>) -> Vec<StreamStatus> {
                 Some(known) => known.add(group),
                 None => whole.groups.push(group),
             }
+        }
+    }
+    for whole in logical.values_mut().filter(|whole| plain.contains(&whole.stream)) {
+        for group in whole.groups.iter_mut().filter(|group| !group.partitions.is_empty()) {
+            group.findings.extend(doctor::of_plain_twin(&whole.stream, &group.group));
         }
     }
     logical.into_values().collect()

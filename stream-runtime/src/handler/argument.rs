@@ -81,7 +81,8 @@ type Provider<T> = Box<dyn Fn(&Run<'_>) -> T + Send + Sync>;
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be a handler argument",
     label = "after the payload come `State<T>`, `Delivery` and `Publisher`",
-    note = "take a shared value as `State<T>`, where `T` is `Clone + Send + Sync`, and give it to the builder with `.state(..)`"
+    note = "take a shared value as `State<T>`, and give it to the builder with `.state(..)`",
+    note = "`T` must be `Clone + Send + Sync`; put one that is not `Clone` in an `Arc`"
 )]
 pub trait Argument: Sized {
     fn bind(binder: &Binder<'_>) -> Result<Provider<Self>, Error>;

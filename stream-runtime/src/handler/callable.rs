@@ -17,7 +17,7 @@ pub(super) type Running = BoxFuture<'static, Result<(), HandlerError>>;
 #[diagnostic::on_unimplemented(
     message = "a handler cannot return `{Self}`",
     label = "return `()` or `Result<(), E>`",
-    note = "`E` may be `HandlerError`, `anyhow::Error`, a `String`, or any error that is `Send + Sync`"
+    note = "`E` may be `HandlerError`, `anyhow::Error`, a `String`, or any error that is `Send + Sync`, such as `Box<dyn Error + Send + Sync>`"
 )]
 pub trait Returned {
     fn into_result(self) -> Result<(), HandlerError>;

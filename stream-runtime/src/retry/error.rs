@@ -27,6 +27,16 @@ impl<E: Into<BoxError> + 'static> From<E> for HandlerError {
     }
 }
 
+/// So that a test or a `main` can call a handler with `?`.
+impl From<HandlerError> for Box<dyn StdError> {
+    fn from(error: HandlerError) -> Self {
+        match error.0 {
+            Inner::Boxed(error) => error,
+            Inner::Anyhow(error) => error.into(),
+        }
+    }
+}
+
 impl HandlerError {
     /// The first error of type `E` among this one and its causes.
     pub fn downcast_ref<E: StdError + 'static>(&self) -> Option<&E> {
@@ -177,6 +187,7 @@ mod tests {
         let marked = HandlerError::from(refused().map_err(anyhow::Error::from).permanent().unwrap_err());
         assert!(plain.downcast_ref::<io::Error>().is_some() && marked.downcast_ref::<io::Error>().is_some());
         assert_eq!(plain.intent(), None);
+        assert_eq!([plain, marked].map(|error| Box::<dyn StdError>::from(error).to_string()), ["refused"; 2]);
     }
 
     #[test]

@@ -54,6 +54,14 @@ fn shapes_are_forgotten_once_they_hold_more_than_1024_names() {
 }
 
 #[test]
+fn a_number_that_looks_like_a_probe_points_to_no_field_that_is_not_there() {
+    assert_has(
+        decode::<Flat<One<Address>>>(&words("field=-7777777777778.5")).unwrap_err(),
+        &["expected struct Address"],
+    );
+}
+
+#[test]
 fn a_long_message_keeps_its_start_and_its_end() {
     assert_eq!(shorten("é".repeat(400)), "é".repeat(400));
     assert_eq!(shorten("a".repeat(201) + &"z".repeat(200)), "a".repeat(80) + "…" + &"z".repeat(160));

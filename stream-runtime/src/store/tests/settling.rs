@@ -23,7 +23,8 @@ fn only_a_lease_that_holds_is_renewed() {
 #[test]
 fn a_lease_ends_with_its_group_but_not_when_it_cannot_be_checked() {
     let (rig, leases) = (Rig::holding(1), [(member(1), LEASE)]);
-    assert_eq!(rig.go(rig.renew(true, &leases)), [Vanished]);
+    rig.ask("XADD @replay 2 f v; XREADGROUP GROUP g a STREAMS @replay >");
+    assert_eq!(rig.go(rig.renew(true, &[1, 2].map(|n| (replayed(n), LEASE)))), [Vanished, Held]);
     rig.ask("XGROUP DESTROY s g");
     assert_eq!(rig.go(rig.renew(false, &leases)), [Lost]);
     rig.forbid("xpending");

@@ -29,6 +29,7 @@ mod manual {
         operating "../docs/operating.md"
         payloads "../docs/payloads.md"
         retries "../docs/retries.md"
+        taking_over "../docs/taking-over.md"
         testing "../docs/testing.md"
         ways "../docs/ways-to-consume.md"
     }

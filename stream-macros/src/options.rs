@@ -184,10 +184,10 @@ impl Options {
         }
         let (written, names) = (name.to_string(), self.known().iter().map(|(known, ..)| *known));
         let likeness = |known: &str| {
-            if known.contains(&written) || written.ends_with(known) { 0.9 } else { strsim::jaro(&written, known) }
+            if known.contains(&written) { 0.9 } else { strsim::jaro(&written, known) }
         };
         let closest = names.clone().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).filter(|it| likeness(it) > 0.75);
-        let hint = match closest {
+        let hint = match closest.or_else(|| names.clone().find(|known| written.ends_with(known))) {
             Some(closest) => format!("the closest is `{closest}`"),
             None => format!("the options are {}", names.collect::<Vec<_>>().join(", ")),
         };

@@ -7,17 +7,24 @@ use crate::codec::CodecError;
 /// No message holds a password. `Debug` prints the message too, since that is what `main` shows.
 #[derive(thiserror::Error)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "the messages show what each field holds")]
 pub enum Error {
     /// The URL or another connection setting cannot be used.
     #[error("cannot use these connection settings: {problem}")]
     #[non_exhaustive]
-    InvalidConnection { problem: String },
+    InvalidConnection {
+        /// What is wrong, and what to do.
+        problem: String,
+    },
 
     /// Redis was out of reach, or refused a command.
     #[error("Redis at {address}: {problem}")]
     #[non_exhaustive]
-    Redis { address: String, problem: String },
+    Redis {
+        /// The node.
+        address: String,
+        /// What is wrong, and what to do.
+        problem: String,
+    },
 
     /// The runtime has nothing to run.
     #[error(
@@ -29,22 +36,44 @@ pub enum Error {
     /// A function given to the builder has no handler attribute.
     #[error("`{function}` is not a handler; put `#[stream_handler(stream = \"..\", group = \"..\")]` on it")]
     #[non_exhaustive]
-    NotAHandler { function: &'static str },
+    NotAHandler {
+        /// Its path.
+        function: &'static str,
+    },
 
     /// A handler takes a `State` that the builder was not given.
     #[error("handler `{handler}` needs `State<{state}>`; provide a value of that type with `.state(..)`")]
     #[non_exhaustive]
-    MissingState { handler: &'static str, state: &'static str },
+    MissingState {
+        /// The name of the function.
+        handler: &'static str,
+        /// The type that it takes.
+        state: &'static str,
+    },
 
     /// Two handlers would split one group's entries between them.
     #[error("handlers `{first}` and `{second}` both consume stream `{stream}` as `{group}`; give each its own name")]
     #[non_exhaustive]
-    DuplicateHandler { first: &'static str, second: &'static str, stream: String, group: String },
+    DuplicateHandler {
+        /// One function.
+        first: &'static str,
+        /// The other.
+        second: &'static str,
+        /// Their stream.
+        stream: String,
+        /// Their group or cursor.
+        group: String,
+    },
 
     /// A handler's options cannot work.
     #[error("handler `{handler}`: {problem}")]
     #[non_exhaustive]
-    InvalidOption { handler: &'static str, problem: String },
+    InvalidOption {
+        /// The name of the function.
+        handler: &'static str,
+        /// What is wrong, and what to do.
+        problem: String,
+    },
 
     /// A value could not be turned into an entry.
     #[error("cannot publish this value: {0}")]
@@ -53,27 +82,46 @@ pub enum Error {
     /// An entry is over the publisher's limit. Nothing was sent.
     #[error("an entry of {size} bytes is over the limit of {limit}; send less, or raise `Publisher::max_entry_bytes`")]
     #[non_exhaustive]
-    TooLarge { size: usize, limit: usize },
+    TooLarge {
+        /// The bytes of its names and values.
+        size: usize,
+        /// The most that are allowed.
+        limit: usize,
+    },
 
     /// A stream has another number of partitions than this program says, or the number cannot work.
     #[error("{problem}")]
     #[non_exhaustive]
-    Partitions { problem: String },
+    Partitions {
+        /// What is wrong, and what to do.
+        problem: String,
+    },
 
-    /// The database of an inbox or outbox failed. The source is a `sqlx::Error`.
+    /// The database of an inbox or outbox failed.
     #[error("the database failed: {source}{}", advice(&source.to_string()))]
     #[non_exhaustive]
-    Database { source: Box<dyn std::error::Error + Send + Sync> },
+    Database {
+        /// The `sqlx::Error`.
+        source: Box<dyn std::error::Error + Send + Sync>,
+    },
 
     /// An operator named a stream or group that does not exist.
     #[error("{problem}")]
     #[non_exhaustive]
-    NotFound { problem: String },
+    NotFound {
+        /// What is wrong, and what to do.
+        problem: String,
+    },
 
     /// The operating system refused a thread or a signal handler.
     #[error("cannot {action}: {source}")]
     #[non_exhaustive]
-    System { action: &'static str, source: std::io::Error },
+    System {
+        /// What was refused.
+        action: &'static str,
+        /// Why.
+        source: std::io::Error,
+    },
 }
 
 fn advice(failure: &str) -> &'static str {

@@ -23,6 +23,17 @@
 //!     Runtime::builder("redis://127.0.0.1:6379").discover().build()?.run().await
 //! }
 //! ```
+//!
+//! No feature is on by default.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `tls` | `rediss://`, and certificates in [`ConnectOptions`] |
+//! | `postgres`, `sqlite` | The module `sql`, `Inbox` and `Builder::outbox_relay` |
+//! | `opentelemetry` | Trace context from publisher to handler |
+//! | `dashboard` | `Dashboard` |
+//! | `cli` | The program `streamctl` |
+//! | `testing` | `TestServer` |
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 pub mod admin;

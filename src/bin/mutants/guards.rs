@@ -10,7 +10,10 @@ pub fn guards(script: &str) -> Vec<Range<usize>> {
             let guard = balanced(part);
             let start = guard.as_ptr().addr() - script.as_ptr().addr();
             // A literal decides nothing.
-            if guard.len() >= 3 && guard.starts_with(|first: char| first.is_alphabetic() || "#(".contains(first)) {
+            if guard.len() >= 3
+                && guard != "false"
+                && guard.starts_with(|first: char| first.is_alphabetic() || "#(".contains(first))
+            {
                 guards.push(start..start + guard.len());
             }
         }

@@ -44,13 +44,18 @@ pub struct PendingEntry {
 /// How many of one consumer's entries have been idle for how long.
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "each field is named for its upper bound")]
 pub struct IdleSpread {
+    /// Its name.
     pub consumer: String,
+    /// Idle for less than 1 s.
     pub under_1s: u64,
+    /// From 1 s to 10 s.
     pub under_10s: u64,
+    /// From 10 s to a minute.
     pub under_1m: u64,
+    /// From 1 to 10 minutes.
     pub under_10m: u64,
+    /// 10 minutes or more.
     pub longer: u64,
 }
 

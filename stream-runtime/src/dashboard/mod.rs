@@ -22,6 +22,8 @@ use crate::Admin;
 
 /// Web pages that show streams, stuck entries and dead letters, and mend them. They need nothing from another host.
 ///
+/// Needs the feature `dashboard`.
+///
 /// ```no_run
 /// # use stream_runtime::{Admin, Dashboard};
 /// # async fn routes() -> Result<axum::Router, stream_runtime::Error> {

@@ -39,70 +39,148 @@ impl Event {
 /// What an [`Event`] is about.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "each variant explains its fields")]
 pub enum EventKind {
     /// The handler has begun to consume.
     Started,
-    /// A run succeeded after `elapsed`. Its acknowledgement follows.
+    /// A run succeeded. Its acknowledgement follows.
     #[non_exhaustive]
-    Succeeded { id: EntryId, attempt: u32, elapsed: Duration },
+    Succeeded {
+        /// The entry.
+        id: EntryId,
+        /// The attempt, from 1.
+        attempt: u32,
+        /// How long the run took.
+        elapsed: Duration,
+    },
     /// The entry's idempotency key has succeeded before, so the handler was not called.
     #[non_exhaustive]
-    Duplicate { id: EntryId },
+    Duplicate {
+        /// The entry.
+        id: EntryId,
+    },
     /// A run failed.
     #[non_exhaustive]
-    Failed { id: EntryId, attempt: u32, kind: FailureKind, error: String },
+    Failed {
+        /// The entry.
+        id: EntryId,
+        /// The attempt, from 1.
+        attempt: u32,
+        /// How it failed.
+        kind: FailureKind,
+        /// The error with its causes.
+        error: String,
+    },
     /// An entry has failed `alert_after` times or more.
     #[non_exhaustive]
-    Alert { id: EntryId, attempt: u32, error: String },
+    Alert {
+        /// The entry.
+        id: EntryId,
+        /// The attempt, from 1.
+        attempt: u32,
+        /// The error with its causes.
+        error: String,
+    },
     /// The oldest unprocessed entry has passed `alert_age`. This comes again only after the group has caught up.
     #[non_exhaustive]
-    Overdue { age: Duration },
+    Overdue {
+        /// That entry's age.
+        age: Duration,
+    },
     /// Retention has removed entries, or there is a change in who keeps it from removing more.
     #[non_exhaustive]
-    Trimmed { removed: u64, held_by: Option<String> },
+    Trimmed {
+        /// How many entries were removed.
+        removed: u64,
+        /// The group or cursor that still needs the oldest entry.
+        held_by: Option<String>,
+    },
     /// An entry could not be decoded.
     #[non_exhaustive]
-    Undecodable { id: EntryId, error: String },
-    /// Redis has recorded that the entry runs again after `delay`.
+    Undecodable {
+        /// The entry.
+        id: EntryId,
+        /// The field at fault, without its value.
+        error: String,
+    },
+    /// Redis has recorded that the entry will run again.
     #[non_exhaustive]
-    RetryScheduled { id: EntryId, delay: Duration },
+    RetryScheduled {
+        /// The entry.
+        id: EntryId,
+        /// The time until then.
+        delay: Duration,
+    },
     /// The entry's dead letter is written.
     #[non_exhaustive]
-    DeadLettered { id: EntryId, reason: DeadReason },
-    /// This many abandoned entries were taken over.
+    DeadLettered {
+        /// The entry.
+        id: EntryId,
+        /// Why it died.
+        reason: DeadReason,
+    },
+    /// Abandoned entries were taken over.
     #[non_exhaustive]
-    Claimed { count: usize },
+    Claimed {
+        /// How many.
+        count: usize,
+    },
     /// Somebody deleted or trimmed a pending entry, so it can never run.
     #[non_exhaustive]
-    Lost { id: EntryId },
+    Lost {
+        /// The entry.
+        id: EntryId,
+    },
     /// Another consumer has taken an entry that this process held, as after a long freeze.
     #[non_exhaustive]
-    LeaseLost { id: EntryId },
+    LeaseLost {
+        /// The entry.
+        id: EntryId,
+    },
     /// The group had vanished, and was created again. Entries may run once more.
     GroupRecreated,
     /// A `noack` handler's group has pending entries, so a reliable consumer shares it and misses what this one reads.
     #[non_exhaustive]
-    GroupShared { pending: u64 },
+    GroupShared {
+        /// How many entries are pending.
+        pending: u64,
+    },
     /// A `noack` handler had read these entries, and its stop had no time to finish them.
     #[non_exhaustive]
-    Dropped { ids: Vec<EntryId> },
+    Dropped {
+        /// The entries.
+        ids: Vec<EntryId>,
+    },
     /// History after a cursor's position has been trimmed.
     #[non_exhaustive]
-    Gap { gap: Gap },
+    Gap {
+        /// What is missing.
+        gap: Gap,
+    },
     /// A channel's buffer was full, so these messages were dropped. A resync follows.
     #[non_exhaustive]
-    Overflowed { dropped: usize },
+    Overflowed {
+        /// How many messages.
+        dropped: usize,
+    },
     /// A cursor has caught up, or a channel handler has resynced and drained its buffer.
     Synced,
     /// Redis is out of reach or refuses us. The handler keeps trying.
     #[non_exhaustive]
-    OutageStarted { error: String },
-    /// Everything works again, after `elapsed`.
+    OutageStarted {
+        /// The first error.
+        error: String,
+    },
+    /// Everything works again.
     #[non_exhaustive]
-    OutageEnded { elapsed: Duration },
+    OutageEnded {
+        /// How long the outage lasted.
+        elapsed: Duration,
+    },
     /// The handler has stopped. The `unsettled` entries stay pending, and run again after `idle`. For a cursor
     /// it is the position that could not be saved.
     #[non_exhaustive]
-    Stopped { unsettled: Vec<EntryId> },
+    Stopped {
+        /// The entries whose outcome Redis has not confirmed.
+        unsettled: Vec<EntryId>,
+    },
 }

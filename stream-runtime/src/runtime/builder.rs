@@ -128,6 +128,8 @@ impl Builder {
     }
 
     /// Publishes the events that are committed to this database's outbox. Any number of processes may do so.
+    ///
+    /// Needs the feature `postgres` or `sqlite`.
     #[cfg(any(feature = "postgres", feature = "sqlite"))]
     pub fn outbox_relay<D: crate::sql::Database>(mut self, pool: sqlx::Pool<D>) -> Self {
         self.relays.push(Box::new(move |site| {

@@ -23,6 +23,8 @@ const MAX_KEY_BYTES: usize = 512;
 /// It is committed when the handler succeeds, and only then is the entry acknowledged. An error, a panic or a timeout
 /// rolls it back. For a key that is recorded already, the handler is not called. Use it as you would a
 /// `&mut sqlx::Transaction`: `query.execute(&mut **inbox)`.
+///
+/// Needs the feature `postgres` or `sqlite`.
 pub struct Inbox<D: Database> {
     transaction: sqlx::Transaction<'static, D>,
     _writer: Option<OwnedMutexGuard<()>>,

@@ -3,6 +3,8 @@
 //! A handler that takes a `&mut` [`Inbox`] runs in a transaction that holds the record of its idempotency key. A
 //! producer calls [`publish`] in its own transaction, and [`Builder::outbox_relay`](crate::Builder::outbox_relay)
 //! sends what was committed. [`migrate`] creates the tables.
+//!
+//! All of it needs the feature `postgres` or `sqlite`.
 
 mod dialect;
 pub(crate) mod inbox;

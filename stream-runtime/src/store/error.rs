@@ -5,6 +5,8 @@ use crate::{Error, text};
 
 /// The codes that we act on, as they also appear inside a script's error on Redis 6.2.
 const CODES: [&str; 5] = ["NOGROUP", "WRONGTYPE", "OOM", "READONLY", "NOPERM"];
+/// Inside a script an ACL's refusal is a plain `ERR`, in the words of Redis 7.2 and of earlier versions.
+const DENIED_IN_SCRIPT: [&str; 2] = ["ACL failure in script", "The user executing the script"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Cause {
@@ -40,7 +42,9 @@ impl StoreError {
         let said = line.split(", with args beginning").next().unwrap_or_default();
         let advice = match code {
             "NOAUTH" => "; give the password, as in redis://:password@host",
-            "NOPERM" => "; grant this user what the manual's page on connecting lists",
+            _ if code == "NOPERM" || DENIED_IN_SCRIPT.iter().any(|words| said.contains(words)) => {
+                "; grant this user what the manual's page on connecting lists"
+            }
             "WRONGTYPE" => {
                 "; a key of another type has the name of the stream or of a companion key: rename or delete it"
             }

@@ -116,7 +116,7 @@ impl ConnectOptions {
         Self { sentinel_login: Some(login(fetch)), ..self }
     }
 
-    /// Trusts the certificates in this PEM text, in place of the system's.
+    /// Trusts the certificates in this PEM text, in place of the system's. Needs the feature `tls`.
     #[cfg(feature = "tls")]
     #[must_use]
     pub fn ca_certificate(mut self, pem: impl Into<Vec<u8>>) -> Self {
@@ -124,7 +124,7 @@ impl ConnectOptions {
         self
     }
 
-    /// Shows the server this certificate chain and its private key, both as PEM text.
+    /// Shows the server this certificate chain and its private key, both as PEM text. Needs the feature `tls`.
     #[cfg(feature = "tls")]
     #[must_use]
     pub fn client_certificate(mut self, chain: impl Into<Vec<u8>>, key: impl Into<Vec<u8>>) -> Self {

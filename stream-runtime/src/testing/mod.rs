@@ -12,7 +12,7 @@ use tempfile::TempDir;
 /// A private `redis-server` on a free loopback port, with its own folder. It is killed when dropped.
 ///
 /// It is the program that the variable `STREAM_RUNTIME_SERVER` names, or else `redis-server` or `valkey-server` on the
-/// `PATH`. As befits a test, its methods panic with the reason if it cannot start.
+/// `PATH`. As befits a test, its methods panic with the reason if it cannot start. Needs the feature `testing`.
 ///
 /// ```
 /// # use stream_runtime::{Publisher, TestServer};

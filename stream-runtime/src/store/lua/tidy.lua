@@ -2,15 +2,13 @@
 local consumer, silence = argument(), number()
 
 for _, stream in ipairs({main, replay}) do
-  local consumers = redis.pcall('XINFO', 'CONSUMERS', stream, group)
-  if not failed(consumers) then
-    local deleted = 0
-    for _, row in ipairs(consumers) do
-      local other = named(row)
-      if other.pending == 0 and other.idle >= silence and other.name ~= consumer and deleted < 1000 then
-        redis.pcall('XGROUP', 'DELCONSUMER', stream, group, other.name)
-        deleted = deleted + 1
-      end
+  local deleted = 0
+  -- The error of a missing group has no rows.
+  for _, row in ipairs(redis.pcall('XINFO', 'CONSUMERS', stream, group)) do
+    local other = named(row)
+    if other.pending == 0 and other.idle >= silence and other.name ~= consumer and deleted < 1000 then
+      redis.pcall('XGROUP', 'DELCONSUMER', stream, group, other.name)
+      deleted = deleted + 1
     end
   end
 end

@@ -76,11 +76,11 @@ fn a_partition_goes_to_its_rightful_process_once_the_owner_has_finished_its_work
 #[test]
 fn a_silent_owner_is_replaced_only_by_a_process_that_may_steal() {
     let rig = Rig::holding(0);
-    rig.ask("HSET @turn owner b until 1 epoch 1; HSET @sharers b 1~1 damaged x");
+    rig.ask("HSET @turn owner b until 1 epoch 1; HSET @sharers b 0000000000000001~1 damaged x");
     assert_eq!([0, 1].map(|index| share(&rig, "a", Presence { index, ..HERE })), [None; 2]);
     assert_eq!(rig.sorted("HKEYS @sharers"), "a b");
     let share = rig.go(rig.share(Presence { may_steal: true, ..HERE }, HOUR)).unwrap();
-    assert_eq!((share.epoch, share.last_owner_died), (2, true));
+    assert_eq!((share.epoch, share.last_owner_died, rig.ask("HKEYS @sharers")), (2, true, "a".into()));
 }
 
 #[test]

@@ -5,9 +5,10 @@ fn an_operator_hastens_only_what_waits_or_is_abandoned() {
     let rig = Rig::holding(7);
     rig.ask("XCLAIM s g _waiting 0 1 2; XCLAIM s g b 0 4 IDLE 3600000; XCLAIM s g '' 0 5; XDEL s 6; XACK s g 7");
     rig.ask("XADD @replay 8 f v; XREADGROUP GROUP g _waiting STREAMS @replay >");
+    rig.ask("XADD @replay 10 f v; XREADGROUP GROUP g b STREAMS @replay >");
     rig.ask("ZADD @retry 99999999999999 1-0 99999999999999 replay:8-0 99999999999999 9-0");
-    let words = Vec::from_iter((1..=9).map(|n| rig.go(rig.hasten(id(n), HOUR))));
-    assert_eq!(words, ["due", "blocked", "held", "due", "due", "deleted", "absent", "due", "due"]);
+    let words = Vec::from_iter((1..=10).map(|n| rig.go(rig.hasten(id(n), HOUR))));
+    assert_eq!(words, ["due", "blocked", "held", "due", "due", "deleted", "absent", "due", "due", "held"]);
     assert_eq!(rig.sorted("ZRANGEBYSCORE @retry 0 (99999999999999"), "1-0 4-0 5-0 9-0 replay:8-0");
     assert_eq!(rig.firsts("XPENDING s g - + 9 _waiting"), "1-0 2-0 4-0 5-0");
 }
@@ -73,4 +74,23 @@ fn retention_removes_whole_nodes_without_reading_them_and_counts_what_it_removed
     let rig = Rig::with_entries(250);
     rig.forbid("xrange");
     assert_eq!(rig.go(rig.store.trim("s", (Some(HOUR), Some(50)), "")), (200, None));
+}
+
+#[test]
+fn a_step_of_retention_goes_by_length_or_by_age_and_not_by_both() {
+    let rig = Rig::with_entries(5);
+    rig.ask("XGROUP CREATE s g 3");
+    assert_eq!([(); 2].map(|()| rig.go(rig.store.trim("s", (Some(HOUR), Some(4)), "")).0), [1, 2]);
+}
+
+#[test]
+fn a_large_lag_is_the_servers_own_only_where_that_is_sound() {
+    let rig = Rig::holding(0);
+    rig.tokio.block_on(rig.store.add("s", &vec![crate::Message::new(); 11_000]));
+    for (step, since) in [("XREADGROUP GROUP g a COUNT 5 STREAMS s >", "7.0"), ("XTRIM s MAXLEN 10998", "7.2")] {
+        rig.ask(step);
+        let stream = rig.go(rig.store.describe("s"));
+        let lag = rig.go(rig.store.lag(&stream, &stream.groups[0]));
+        assert_eq!((lag.entries, lag.at_least), if rig.is_at_least(since) { (10_995, false) } else { (10_000, true) });
+    }
 }

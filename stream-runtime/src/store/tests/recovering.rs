@@ -56,12 +56,12 @@ fn a_large_claim_gives_each_entry_its_record_with_few_lookups() {
 #[test]
 fn only_a_waiting_entry_is_taken_when_it_is_due() {
     let rig = Rig::holding(7);
-    rig.ask("XCLAIM s g _waiting 0 1 5 7 JUSTID; XACK s g 3 4; XDEL s 4 5; HSET @errors 3-0 old");
+    rig.ask("XCLAIM s g _waiting 0 1 5 7 JUSTID; XACK s g 3 4; XDEL s 4 5; HSET @errors 2-0 old 3-0 old");
     rig.ask("ZADD @retry 1 1-0 2 2-0 3 3-0 4 4-0 5 5-0 99999999999999 7-0");
     let (taken, next) = rig.go(rig.take_due(9, PLENTY));
     assert_eq!((summary(taken), next > Some(HOUR)), ("1-0 2, lost 4-0, lost 5-0".into(), true));
     assert_eq!(rig.pending_list(), "1-0 a:recovery 2, 2-0 a 1, 6-0 a 1, 7-0 _waiting 1");
-    assert_eq!([rig.ask("ZRANGE @retry 0 -1"), rig.ask("EXISTS @errors")], ["7-0", "0"]);
+    assert_eq!([rig.ask("ZRANGE @retry 0 -1"), rig.ask("HKEYS @errors")], ["7-0", "2-0"]);
 }
 
 #[test]
@@ -84,10 +84,12 @@ fn only_a_waiting_entry_without_a_due_time_gets_one_again() {
 #[test]
 fn a_survey_counts_the_holders_of_both_streams_and_outlives_a_missing_group() {
     let rig = Rig::holding(2);
-    rig.ask("XADD @replay 1 f v; XREADGROUP GROUP g b STREAMS @replay >; XACK s g 1; ZADD @retry 1 x; ZADD @order 0 y");
+    rig.ask(
+        "XADD @replay 1 f v; XREADGROUP GROUP g b STREAMS @replay >; XACK s g 1; ZADD @retry 1 x; ZADD @order 0 y 0 z",
+    );
     let [plain, ordered] = [false, true].map(|ordered| rig.go(rig.survey(ordered)).unwrap());
     assert_eq!(plain.holders, [(false, "a".into(), 1), (true, "b".into(), 1)]);
-    assert_eq!((plain.floor, plain.scheduled, ordered.scheduled), (id(2).previous(), 1, 2));
+    assert_eq!((plain.floor, plain.scheduled, ordered.scheduled), (id(2).previous(), 1, 3));
     rig.ask("DEL @replay");
     assert_eq!(rig.go(rig.survey(false)).unwrap().holders.len(), 1);
     for harm in ["XGROUP DESTROY s g; XGROUP CREATE s other 0", "DEL s"] {

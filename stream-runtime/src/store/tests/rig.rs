@@ -139,7 +139,12 @@ impl Rig {
 
     /// Redis 6.2 does not count the entries that a stream has had.
     pub(super) fn counts(&self) -> bool {
-        !self.ask("INFO server").contains("redis_version:6.")
+        self.is_at_least("7.0")
+    }
+
+    pub(super) fn is_at_least(&self, version: &str) -> bool {
+        let numbers = |text: &str| Vec::from_iter(text.split('.').take(2).map(|part| part.parse::<u8>().unwrap()));
+        numbers(self.ask("INFO server").split_once("redis_version:").unwrap().1) >= numbers(version)
     }
 
     /// Later calls fail if they send this command, also from a script.

@@ -28,7 +28,7 @@ fn a_lease_ends_with_its_group_but_not_when_it_cannot_be_checked() {
     rig.ask("XGROUP DESTROY s g");
     assert_eq!(rig.go(rig.renew(false, &leases)), [Lost]);
     rig.forbid("xpending");
-    assert!(rig.refusal(rig.renew(false, &leases)).contains("script"));
+    assert!(rig.refusal(rig.renew(false, &leases)).contains("grant this user"));
 }
 
 #[test]

@@ -60,7 +60,7 @@ fn leaves(tree: &UseTree, names: &mut BTreeSet<String>) {
     }
 }
 
-/// For an `impl`, the name of its type, or else of its trait.
+/// For an `impl`, the name of its type, or else of its trait or of what it converts.
 fn name_if_public(item: &Item) -> Option<String> {
     let (visibility, name) = match item {
         Item::Struct(item) => (&item.vis, &item.ident),
@@ -73,6 +73,9 @@ fn name_if_public(item: &Item) -> Option<String> {
             let Type::Path(own) = &*block.self_ty else { return None };
             let own = own.path.segments.last()?.ident.to_string();
             let by = block.trait_.as_ref().and_then(|by| by.0.segments.last()).map(|last| last.ident.to_string());
+            if own == "Box" {
+                return text(item.clone()).split(['<', '>']).nth(1).map(str::to_owned);
+            }
             let is_internal = by.as_deref().is_some_and(|by| ["Argument", "Sealed"].contains(&by));
             return if own.len() == 1 || own == "Result" { by } else { Some(own).filter(|_| !is_internal) };
         }

@@ -245,7 +245,7 @@ fn it_outlives_an_empty_restart_and_a_full_server() {
 #[test]
 fn it_runs_under_the_documented_acl_and_refuses_a_groups_name() {
     let rig = Rig::start();
-    rig.run(&crate::connecting::documented_acl(Some("A cursor")));
+    rig.run(&crate::acl::documented_acl(Some("A cursor")));
     trim_behind_its_back(&rig, 1);
     rig.add("n 7 fail 99");
     rig.run("XGROUP CREATE orders workers 0");

@@ -85,7 +85,7 @@ async fn insert(tasks: Vec<Task>, witness: State<Witness>) {
 fn a_payload_field_is_the_key_in_a_batch_too_on_a_full_server_and_under_the_documented_acl() {
     let rig = Rig::start();
     ["n 0 key a", "n 1 key a", "n 2 key b"].iter().for_each(|fields| _ = rig.add(fields));
-    rig.run(&crate::connecting::documented_acl(Some("`dedupe`")));
+    rig.run(&crate::acl::documented_acl(Some("`dedupe`")));
     rig.run("XGROUP CREATE orders workers 0");
     rig.run("CONFIG SET maxmemory 1");
     let url = rig.server.url().replace("//", "//worker:password@");

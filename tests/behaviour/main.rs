@@ -1,5 +1,6 @@
 //! The promises, each against a real server of its own.
 
+mod acl;
 mod batches;
 mod channels;
 mod connecting;

@@ -169,7 +169,7 @@ fn a_slow_key_keeps_its_order_through_redis_and_back() {
 #[test]
 fn order_holds_with_dedupe_and_a_pause_under_the_documented_acl() {
     let rig = Rig::start();
-    rig.run(&(crate::connecting::documented_acl(Some("`order_by`")) + " +set +mget"));
+    rig.run(&(crate::acl::documented_acl(Some("`order_by`")) + " +set +mget"));
     let url = rig.server.url().replace("//", "//worker:password@");
     let _worker = Running::start(Setup { url, dedupe: Some(60 * SECOND), ..setup(&rig, "a") }.builder(&rig.journal));
     rig.add(&format!("n 0 _event_id x fail 1 gate {}", rig.gate("go")));

@@ -22,7 +22,7 @@ impl Message {
     }
 
     pub(super) fn with_capacity(bytes: usize) -> Self {
-        Self { packed: Vec::with_capacity(bytes), ..Self::default() }
+        Self { packed: Vec::with_capacity(bytes), event_id: None, traceparent: None }
     }
 
     /// Adds a field.

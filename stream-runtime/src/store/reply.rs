@@ -58,6 +58,16 @@ impl Reply {
         EntryId::from_bytes(self.bytes())
     }
 
+    /// Names and values that a script has packed with `cmsgpack`, whose strings are any bytes.
+    pub(super) fn unpack_entry(&self, id: EntryId) -> Option<Entry> {
+        let (mut rest, mut fields) = (self.bytes(), Vec::with_capacity(2 * self.bytes().len().min(1024)));
+        for _ in 0..rmp::decode::read_array_len(&mut rest).ok()? {
+            let length = rmp::decode::read_str_len(&mut rest).ok()?;
+            packed::push(&mut fields, rest.split_off(..length as usize)?);
+        }
+        Some(Entry::from_packed(id, fields.into()))
+    }
+
     /// A list of names and values as an entry.
     pub(super) fn into_entry(self, id: EntryId) -> Entry {
         let mut fields = Vec::new();

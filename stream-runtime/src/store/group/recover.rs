@@ -150,13 +150,10 @@ impl GroupStore {
                 taken.lost.push(member);
                 continue;
             }
+            // What cannot be read stays pending, for a later sweep.
+            let Some(entry) = fields.unpack_entry(member.id) else { continue };
             let record = (!record.is_nil()).then(|| Record::parse(record.bytes()));
-            taken.claimed.push(Claimed {
-                member,
-                deliveries: deliveries.count(),
-                record,
-                entry: fields.into_entry(member.id),
-            });
+            taken.claimed.push(Claimed { member, deliveries: deliveries.count(), record, entry });
         }
         Ok((taken, rest))
     }

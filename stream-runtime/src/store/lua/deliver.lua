@@ -32,9 +32,11 @@ local function deliver(member, deliveries)
   local stream, id = locate(member)
   local entry = entry_of(stream, id)
   if not entry then return report_lost(member) end
-  bytes_left = bytes_left - size(entry)
+  -- One string costs the server and the client far less than a list of them.
+  local fields = cmsgpack.pack(entry[2])
+  bytes_left = bytes_left - #fields
   claims[stream][deliveries] = append(claims[stream][deliveries] or {}, id)
-  append(rows, {member, deliveries, false, entry[2]})
+  append(rows, {member, deliveries, false, fields})
   append(members, member)
 end
 

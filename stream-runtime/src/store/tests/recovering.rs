@@ -35,8 +35,22 @@ fn a_claim_spares_what_was_renewed_and_takes_what_has_no_owner() {
 #[test]
 fn a_claim_stops_at_its_bytes_and_counts_no_delivery_that_never_arrived() {
     let rig = Rig::holding(3);
-    let (taken, looked_at) = rig.go(rig.claim((Owner::Reader, 3), &listed("a", 1..=3), NOW, false));
+    let (taken, looked_at) = rig.go(rig.claim((Owner::Reader, 6), &listed("a", 1..=3), NOW, false));
     assert_eq!((summary(taken), looked_at), ("1-0 1, 2-0 1".into(), 2));
+}
+
+#[test]
+fn a_claimed_entry_has_the_bytes_that_were_published() {
+    let rig = Rig::holding(0);
+    let values = [0, 31, 32, 256, 70_000].map(|length| vec![0xc1; length]).into_iter().chain([b"007".to_vec()]);
+    let fields =
+        Vec::from_iter(values.chain(vec![vec![]; 40_000]).enumerate().map(|(n, value)| (n.to_string(), value)));
+    let message = fields.iter().fold(crate::Message::new(), |message, (name, value)| message.field(name, value));
+    rig.tokio.block_on(rig.store.add("s", &[message]));
+    rig.ask("XREADGROUP GROUP g a STREAMS s >");
+    let rows = rig.go(rig.pending(member(0), None, NOW, 1));
+    let entry = rig.go(rig.claim((Owner::Reader, 1), &rows, NOW, false)).0.claimed.remove(0).entry;
+    assert!(entry.fields().eq(fields.iter().map(|(name, value)| (name.as_bytes(), &value[..]))));
 }
 
 #[test]

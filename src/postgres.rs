@@ -61,6 +61,12 @@ impl Database {
         format!("postgres://test@127.0.0.1:{}/postgres", self.port)
     }
 
+    /// It keeps no idle connection, since one dies with the tokio runtime that opened it, and a test has several.
+    pub async fn pool(&self) -> sqlx::PgPool {
+        let options = sqlx::postgres::PgPoolOptions::new().after_release(|_, _| Box::pin(async { Ok(false) }));
+        options.connect(&self.url()).await.unwrap()
+    }
+
     /// Ends every process at once, with no checkpoint, so that the next start is a crash recovery.
     pub fn crash(&mut self) {
         if let Some(mut process) = self.process.take() {

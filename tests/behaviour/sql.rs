@@ -153,7 +153,7 @@ mod postgres {
 
     fn connect(_: &Rig) -> (Database, Pool<Postgres>) {
         let server = Database::start(false);
-        let pool = block_on(Pool::connect(&server.url())).unwrap();
+        let pool = block_on(server.pool());
         (server, pool)
     }
 

@@ -100,7 +100,7 @@ fn the_sqlite_tables_of_version_1_open_and_drain() {
 #[test]
 fn the_postgres_tables_of_version_1_open_and_drain() {
     let (rig, server) = (Rig::start(), Database::start(false));
-    let pool: Pool<Postgres> = block_on(Pool::connect(&server.url())).unwrap();
+    let pool = block_on(server.pool());
     block_on(sqlx::raw_sql(include_str!("v1/postgres.sql")).execute(&pool)).unwrap();
     drains(&rig, pool, on_postgres);
 }

@@ -94,7 +94,7 @@ fn the_fixture_has_every_table_that_this_version_writes() {
     block_on(pool.close());
     keep("sqlite.db", std::fs::read(rig.gate("new.db")).unwrap());
 
-    leave_tables(&Rig::start(), &block_on(Pool::<Postgres>::connect(&server.url())).unwrap(), on_postgres);
+    leave_tables(&Rig::start(), &block_on(server.pool()), on_postgres);
     let dump = Command::new("pg_dump").args(["--inserts", "--no-owner", &server.url()]).output().unwrap().stdout;
     let is_noise = |line: &&str| {
         line.is_empty() || ["--", "\\", "SET", "SELECT pg_catalog.set_config"].iter().any(|it| line.starts_with(it))

@@ -143,8 +143,8 @@ impl Forwarder {
     }
 }
 
-/// The targets that have a turn, each with its next one if it was taken again meanwhile. That happens when a turn is just
-/// ending. The next one must not be dropped, since Redis keeps every worker off the target for it.
+/// The targets that have a turn, each with its next one if it was taken again meanwhile. That happens when a turn is
+/// just ending. The next one must not be dropped, since Redis keeps every worker off the target for it.
 #[derive(Default)]
 struct Busy(HashMap<String, Option<StagedTarget>>);
 

@@ -89,12 +89,9 @@ pub(crate) struct Context {
 }
 
 impl Context {
-    /// How long after each tick a task should poll. Polls that go together wake the process only once, but thousands of
-    /// them take much memory, so they go in waves.
+    /// How long after each tick the calling task should poll.
     fn poll_offset(&self, period: Duration) -> Duration {
-        const POLLS_IN_A_WAVE: u32 = 256;
-        const WAVES: u32 = 16;
-        period / WAVES * (self.pollers.fetch_add(1, Relaxed) / POLLS_IN_A_WAVE % WAVES)
+        wave_offset(self.pollers.fetch_add(1, Relaxed), period)
     }
 
     /// Handlers are spread over four connections to each node, so that a process can use several cores for them.
@@ -106,5 +103,23 @@ impl Context {
     fn heartbeat_store(&self, handler: &str, idle: Duration) -> Store {
         let timeout = idle::renewal_timeout(idle);
         self.heartbeats.shared_by(handler, (timeout.as_millis() / 250).ilog2() as usize).with_timeout(timeout)
+    }
+}
+
+/// Polls that go together wake the process only once, but thousands of them take much memory, so they go in waves.
+fn wave_offset(poller: u32, period: Duration) -> Duration {
+    const POLLS_IN_A_WAVE: u32 = 256;
+    const WAVES: u32 = 16;
+    period / WAVES * (poller / POLLS_IN_A_WAVE % WAVES)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_256_polls_go_together_and_more_go_in_waves_within_the_period() {
+        let offset = |poller| wave_offset(poller, Duration::from_millis(800)).as_millis();
+        assert_eq!([0, 255, 256, 512, 4095, 4096, u32::MAX].map(offset), [0, 0, 50, 100, 750, 0, 750]);
     }
 }

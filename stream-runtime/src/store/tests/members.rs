@@ -83,3 +83,19 @@ fn a_group_is_drained_when_nothing_is_unread_pending_waiting_or_replayed() {
         assert_eq!([false, true].map(|noack| rig.go(rig.is_drained(noack))), [drained, for_noack], "{step}");
     }
 }
+
+#[test]
+fn a_poll_that_finds_nothing_names_each_key_only_once() {
+    let rig = Rig::holding(0);
+    let poll_after = |step: &str| {
+        rig.ask(&format!("{step}; CONFIG SET slowlog-log-slower-than 0; SLOWLOG RESET"));
+        let is_paused = rig.go(rig.poll(false)).is_paused;
+        let log = rig.ask("SLOWLOG GET 99");
+        (is_paused, log.matches("EXISTS").count(), log.matches("{s}:g:paused").count())
+    };
+    assert_eq!(poll_after("PING"), (false, 1, 1));
+    assert_eq!(poll_after("SET @paused 1"), (true, 2, 3));
+    assert_eq!(poll_after("PING"), (true, 1, 2));
+    assert_eq!(poll_after("DEL @paused"), (false, 1, 2));
+    assert_eq!(poll_after("PING"), (false, 1, 1));
+}

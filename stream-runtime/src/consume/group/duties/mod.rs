@@ -8,5 +8,7 @@ pub(super) mod reader;
 pub(super) mod recovery;
 pub(super) mod settler;
 pub(super) mod sweep;
+#[cfg(test)]
+mod tests;
 pub(super) mod trials;
 pub(super) mod turns;

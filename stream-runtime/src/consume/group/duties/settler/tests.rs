@@ -1,21 +1,13 @@
 use std::sync::Mutex;
 
-use tokio::sync::Semaphore;
-
 use super::*;
-use crate::consume::Context;
-use crate::consume::group::Group;
+use crate::Event;
+use crate::consume::group::duties::tests::group_on;
 use crate::consume::group::state::tests::{job, run};
 use crate::consume::job::{Job, JobKeys};
-use crate::delivery::Origin;
-use crate::handler::Handler;
-use crate::handler::callable::{Decoder, boxed};
-use crate::report::Reporter;
 use crate::store::group::{Lease, ticket};
-use crate::store::keys::Keys;
 use crate::store::tests::{Rig, id};
 use crate::support::sync::lock;
-use crate::{Entry, Event, Fields, Options};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -35,29 +27,7 @@ impl Settling {
         let events = Arc::<Mutex<Vec<String>>>::default();
         let noted = Arc::clone(&events);
         let note = move |event: &Event| lock(&noted).push(format!("{:?}", event.kind()));
-        let reporter = Arc::new(Reporter::new(Origin::new("h", "s".into(), "g".into()), vec![Arc::new(note)]));
-        let callable = Decoder::<Entry>::new(Fields).each(|_, _| Ok(boxed(async { Ok(()) }))).0;
-        let handler = Arc::new(Handler {
-            options: Options::new(),
-            callable,
-            pipeline: None,
-            has_effects: false,
-            reporter,
-            background_task: None,
-        });
-        let (store, suspect_permit) = (rig.store.clone(), Arc::new(Semaphore::new(1)));
-        let heartbeats = store.clone();
-        let context = Context {
-            limits: Arc::default(),
-            pollers: Arc::default(),
-            store,
-            heartbeats,
-            consumer_name: "a".into(),
-            channel_prefix: String::new(),
-            suspect_permit,
-        };
-        let partition =
-            Group::new(&handler, &context, &[Keys::new("s", "g", None)], Default::default()).partitions.remove(0);
+        let partition = group_on(&rig, |_| async {}, note).partitions.remove(0);
         rig.tokio.spawn(acknowledge(Arc::clone(&partition)));
         rig.tokio.spawn(settle(Arc::clone(&partition)));
         rig.tokio.spawn(settle_refused(Arc::clone(&partition)));

@@ -47,7 +47,7 @@ pub(super) fn group_on<Run: Future<Output = ()> + Send + 'static>(
 
 #[test]
 fn a_worker_that_dies_with_the_wakeup_leaves_the_queue_to_the_next() {
-    let (rig, (starts, mut started)) = (Rig::empty(), mpsc::unbounded_channel());
+    let (rig, (starts, mut started)) = (Rig::holding(0), mpsc::unbounded_channel());
     let run = move |entry: Entry| {
         starts.send(entry.id()).unwrap();
         pending()

@@ -9,6 +9,8 @@ mod idle;
 mod job;
 pub(crate) mod outage;
 mod supervisor;
+#[cfg(test)]
+mod tests;
 mod time;
 mod upkeep;
 
@@ -111,15 +113,4 @@ fn wave_offset(poller: u32, period: Duration) -> Duration {
     const POLLS_IN_A_WAVE: u32 = 256;
     const WAVES: u32 = 16;
     period / WAVES * (poller / POLLS_IN_A_WAVE % WAVES)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_first_256_polls_go_together_and_more_go_in_waves_within_the_period() {
-        let offset = |poller| wave_offset(poller, Duration::from_millis(800)).as_millis();
-        assert_eq!([0, 255, 256, 512, 4095, 4096, u32::MAX].map(offset), [0, 0, 50, 100, 750, 0, 750]);
-    }
 }

@@ -293,6 +293,30 @@ mod tests {
     }
 
     #[test]
+    fn a_throttle_is_a_deferral_too_and_a_retry_is_neither() {
+        let time = Duration::from_secs(7);
+        let retry = refused().retry_after(time).unwrap_err().into();
+        assert_eq!(
+            [HandlerError::defer(time), HandlerError::throttle(time), retry]
+                .map(|it| (it.deferral(), it.throttled_for())),
+            [(Some(time), None), (Some(time), Some(time)), (None, None)]
+        );
+    }
+
+    #[test]
+    fn an_error_that_panics_when_it_is_dropped_ends_nothing() {
+        #[derive(Debug, thiserror::Error)]
+        #[error("explosive")]
+        struct Explosive;
+        impl Drop for Explosive {
+            fn drop(&mut self) {
+                panic!("in the error's `Drop`");
+            }
+        }
+        assert!(std::panic::catch_unwind(|| drop(HandlerError::from(Explosive))).is_ok());
+    }
+
+    #[test]
     fn a_mark_is_found_under_a_transparent_wrapper() {
         #[derive(Debug, thiserror::Error)]
         #[error(transparent)]

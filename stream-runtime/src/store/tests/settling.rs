@@ -187,3 +187,11 @@ fn an_acknowledgement_gives_the_id_up_to_which_all_is_settled() {
     rig.ask("XGROUP DESTROY s g");
     assert_eq!(rig.go(rig.ack(&Acks { ids: vec![id(2)], ..Acks::default() })), None);
 }
+
+#[test]
+fn a_success_whose_script_is_refused_stays_pending() {
+    let rig = Rig::holding(1);
+    rig.forbid("evalsha -eval");
+    assert!(rig.refusal(rig.complete(&[completion(entry_ref(1))], HOUR)).contains("NOPERM"));
+    assert_eq!(rig.pending_list(), "1-0 a 1");
+}

@@ -8,11 +8,8 @@ use tokio::sync::{Semaphore, mpsc};
 use super::executor::work;
 use crate::consume::Context;
 use crate::consume::group::Group;
-use crate::consume::group::state::tests::job;
-use crate::delivery::Origin;
-use crate::handler::Handler;
+use crate::consume::tests::{handler, job};
 use crate::handler::callable::{Decoder, boxed};
-use crate::report::Reporter;
 use crate::store::keys::Keys;
 use crate::store::tests::{Rig, id};
 use crate::{Entry, Event, Fields, Options};
@@ -20,19 +17,12 @@ use crate::{Entry, Event, Fields, Options};
 /// A group of one partition, with none of its duties started.
 pub(super) fn group_on<Run: Future<Output = ()> + Send + 'static>(
     rig: &Rig,
+    options: Options,
     run: impl Fn(Entry) -> Run + Send + Sync + 'static,
     on_event: impl Fn(&Event) + Send + Sync + 'static,
 ) -> Group {
-    let reporter = Arc::new(Reporter::new(Origin::new("h", "s".into(), "g".into()), vec![Arc::new(on_event)]));
-    let callable = Decoder::<Entry>::new(Fields).each(move |entry, _| Ok(boxed(run(entry).map(Ok)))).0;
-    let handler = Arc::new(Handler {
-        options: Options::new(),
-        callable,
-        pipeline: None,
-        has_effects: false,
-        reporter,
-        background_task: None,
-    });
+    let bound = Decoder::<Entry>::new(Fields).each(move |entry, _| Ok(boxed(run(entry).map(Ok))));
+    let handler = Arc::new(handler(options, bound, on_event));
     let context = Context {
         store: rig.store.clone(),
         heartbeats: rig.store.clone(),
@@ -52,7 +42,7 @@ fn a_worker_that_dies_with_the_wakeup_leaves_the_queue_to_the_next() {
         starts.send(entry.id()).unwrap();
         pending()
     };
-    let group = Arc::new(group_on(&rig, run, |_| {}));
+    let group = Arc::new(group_on(&rig, Options::new(), run, |_| {}));
     rig.tokio.block_on(async {
         let mut next_start =
             async || tokio::time::timeout(Duration::from_secs(10), started.recv()).await.ok().flatten();

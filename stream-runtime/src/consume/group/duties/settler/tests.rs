@@ -1,13 +1,15 @@
 use std::sync::Mutex;
 
 use super::*;
-use crate::Event;
+use crate::codec::{Action, Outputs};
 use crate::consume::group::duties::tests::group_on;
-use crate::consume::group::state::tests::{job, run};
+use crate::consume::group::state::tests::run;
 use crate::consume::job::{Job, JobKeys};
+use crate::consume::tests::job;
 use crate::store::group::{Lease, ticket};
 use crate::store::tests::{Rig, id};
 use crate::support::sync::lock;
+use crate::{Event, Message, Options};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -24,10 +26,14 @@ struct Settling {
 
 impl Settling {
     fn on(rig: Rig) -> Self {
+        Self::with(Options::new(), rig)
+    }
+
+    fn with(options: Options, rig: Rig) -> Self {
         let events = Arc::<Mutex<Vec<String>>>::default();
         let noted = Arc::clone(&events);
         let note = move |event: &Event| lock(&noted).push(format!("{:?}", event.kind()));
-        let partition = group_on(&rig, |_| async {}, note).partitions.remove(0);
+        let partition = group_on(&rig, options, |_| async {}, note).partitions.remove(0);
         rig.tokio.spawn(acknowledge(Arc::clone(&partition)));
         rig.tokio.spawn(settle(Arc::clone(&partition)));
         rig.tokio.spawn(settle_refused(Arc::clone(&partition)));
@@ -80,6 +86,29 @@ fn each_verdict_reaches_redis_and_then_ends_the_hold() {
     assert_eq!([it.rig.pending_list(), it.rig.dead()], ["3-0 _waiting 1, 4-0 _waiting 0, 5-0 _waiting 1", "6-0"]);
     assert_eq!([it.rig.ask("ZRANGE @retry 0 -1"), it.said()], ["5-0 3-0 4-0", "RetryScheduled 3-0, DeadLettered 6-0"]);
     assert!(lock(&it.partition.settled_up_to).is_some());
+}
+
+#[test]
+fn a_deferral_and_a_wait_for_a_turn_use_no_delivery_and_outputs_are_added_with_the_acknowledgement() {
+    let it = Settling::on(Rig::holding(3));
+    let messages = vec![("t".to_owned(), Action::Add(Message::new().field("o", "v")))];
+    it.run(job(1), Verdict::Defer(HOUR));
+    it.run(job(2), Verdict::SetAside("tenant".into()));
+    it.run(job(3), Verdict::Publish(Arc::new(Outputs { messages, bytes: 2 })));
+    it.until_holding(0);
+    assert_eq!([it.rig.pending_list(), it.rig.ask("XLEN t")], ["1-0 _waiting 0, 2-0 _waiting 0", "1"]);
+    assert_eq!([it.rig.ask("ZRANGE @retry 0 -1"), it.said()], ["2-0 1-0", "Deferred 1-0"]);
+}
+
+#[test]
+fn a_full_server_is_given_a_dead_letter_only_if_retention_then_frees_memory() {
+    for (retention, dead) in [(Retention::new(), ""), (Retention::new().max_length(1), "1-0")] {
+        let it = Settling::with(Options::new().retention(retention), Rig::holding(1));
+        it.rig.ask("CONFIG SET maxmemory 1");
+        let settlement = Settlement { job: job(1), verdict: dead_letter(), in_doubt: false };
+        let is_written = it.rig.tokio.block_on(super::dead_letter(&it.partition, &settlement)).is_ok();
+        assert_eq!((is_written, it.rig.dead()), (!dead.is_empty(), dead.into()));
+    }
 }
 
 #[test]

@@ -4,18 +4,20 @@ use std::time::Duration;
 
 use super::routing::MAX_SUSPECTS;
 use super::*;
+use crate::codec::Outputs;
 use crate::consume::group::modes;
 use crate::consume::job::JobKeys;
+use crate::consume::tests::job;
 use crate::entry::Entry;
 use crate::retry::verdict::{FailureRecord, Verdict};
-use crate::store::group::EntryRef;
 use crate::store::group::LeaseStatus::{Held, Lost, Trimmed, Vanished};
+use crate::store::group::{EntryRef, SCRIPT_BYTES};
 use crate::store::tests::{entry_ref, id};
 
 const SECOND: Duration = Duration::from_secs(1);
 
-pub(crate) fn job(n: u64) -> Job {
-    Job::new(JobId { partition: 0, entry_ref: entry_ref(n) }, Lease::FIRST, Entry::new(id(n), [("f", "v")]), None)
+fn of_size(bytes: usize, n: u64) -> Job {
+    Job { entry: Entry::new(id(n), [("f", vec![b'v'; bytes])]), ..job(n) }
 }
 
 fn delivered(times: u64, n: u64) -> Job {
@@ -224,4 +226,46 @@ fn suspects_beyond_a_limit_are_handed_back() {
     let mut state = state(|options| options.concurrency(1));
     state.handle_delivery((0..MAX_SUSPECTS as u64 + 3).map(|n| delivered(3, n)), Instant::now(), Instant::now());
     assert_eq!((state.suspects.len(), state.partitions[0].settlements[0].len()), (MAX_SUSPECTS + 1, 2));
+}
+
+#[test]
+fn one_script_renews_entries_of_one_stream_and_only_as_many_bytes_as_it_may_copy() {
+    let mut state = state(|options| options);
+    let large = [1, 2, 3].map(|n| of_size(SCRIPT_BYTES * 2 / 5, n));
+    state.handle_delivery(large.into_iter().chain([of_size(SCRIPT_BYTES, 4), job(5)]), Instant::now(), Instant::now());
+    let page_size = |refs: &[EntryRef]| {
+        state.renewal_page_size(0, &Vec::from_iter(refs.iter().map(|entry_ref| (*entry_ref, Lease::FIRST))))
+    };
+    assert_eq!([[1, 2, 3], [4, 5, 1], [5, 1, 2]].map(|page| page_size(&page.map(entry_ref))), [2, 1, 3]);
+    assert_eq!(page_size(&[entry_ref(5), entry_ref(1), EntryRef { replay: true, id: id(9) }]), 2);
+}
+
+/// How many settlements each page has.
+fn pages(state: &mut State, settlements: impl IntoIterator<Item = (Job, Verdict)>) -> Vec<usize> {
+    let settlements = settlements.into_iter().map(|(job, verdict)| Settlement { job, verdict, in_doubt: false });
+    state.partitions[0].settlements[0].extend(settlements);
+    std::iter::from_fn(|| state.poll_settlements(0, false)).map(|page| page.len()).take(9).collect()
+}
+
+#[test]
+fn a_page_of_settlements_is_bounded_in_number_and_is_smaller_during_a_stop() {
+    let (mut state, retries) = (state(|options| options), |count| (0..count).map(|n| (job(n), Verdict::Retry(SECOND))));
+    assert_eq!(pages(&mut state, retries(2049)), [2048, 1]);
+    state.handle_stop();
+    assert_eq!(pages(&mut state, retries(513)), [512, 1]);
+}
+
+#[test]
+fn a_page_of_settlements_is_bounded_in_the_bytes_that_its_scripts_copy_and_never_splits_a_batch_with_outputs() {
+    let mut state = state(|options| options);
+    let large = |verdict: Verdict| [1, 2, 3].map(|n| (of_size(SCRIPT_BYTES * 2 / 5, n), verdict.clone()));
+    assert_eq!(pages(&mut state, large(Verdict::Retry(SECOND))), [2, 1]);
+    assert_eq!(pages(&mut state, large(Verdict::Duplicate)), [3]);
+
+    let batch = |entries, bytes| {
+        let verdict = Verdict::Publish(Arc::new(Outputs { messages: Vec::new(), bytes }));
+        (0..entries).map(move |n| (job(n), verdict.clone()))
+    };
+    assert_eq!(pages(&mut state, batch(3, SCRIPT_BYTES).chain(batch(2, 0)).chain(batch(4, 1))), [5, 4]);
+    assert_eq!(pages(&mut state, batch(3, SCRIPT_BYTES + 1).chain(batch(3000, 0)).chain(batch(1, 0))), [3, 3000, 1]);
 }

@@ -3,10 +3,6 @@
 use super::*;
 use crate::{Encode, FastStream, Json, Message};
 
-fn holding(field: &str, value: impl AsRef<[u8]>) -> Entry {
-    Entry::new(EntryId::new(1, 0), [(field, value)])
-}
-
 fn at<T: DeserializeOwned>(pointer: &str, json: &str) -> Result<T, CodecError> {
     Json::field("p").pointer(pointer).decode(&holding("p", json))
 }
@@ -27,6 +23,8 @@ fn a_pointer_follows_keys_indexes_escapes_and_strings_that_hold_json() {
 fn a_pointer_that_finds_nothing_says_what_is_there_even_for_an_option() {
     let refusal = |pointer| at::<Option<u8>>(pointer, r#"{"list": [1, 2], "data_base64": "AA=="}"#).unwrap_err();
     assert_has(refusal("/data"), &["`/data` finds nothing", r#"["list", "data_base64"]"#]);
+    let many = json!(std::collections::BTreeMap::from_iter((10..30).map(|key| (key, 0)))).to_string();
+    assert_has(at::<u8>("/a", &many).unwrap_err(), &[r#""20", "21"]"#]);
     assert_has(refusal("/list/2"), &["`2` is not in the list of 2 items"]);
     assert_has(refusal("/list/0/x"), &["`x` is not in the plain value"]);
     assert_has(refusal("/list"), &["at `/list`", "expected u8"]);
@@ -54,6 +52,26 @@ fn only_field_needs_exactly_one_and_keeps_its_name_from_the_log() {
     }
 }
 
+#[test]
+fn only_the_text_that_is_named_as_the_null_value_is_read_as_null() {
+    let read = |fields| Codec::<Option<u8>>::decode(&Json::field("p").null_value("default"), &words(fields));
+    assert_eq!([read("p=default").unwrap(), read("p=7").unwrap()], [None, Some(7)]);
+    assert!(!read("p=s:1").unwrap_err().to_string().contains("PHP"));
+}
+
+#[test]
+fn a_codec_says_where_its_payload_is_and_finds_no_headers_unless_it_has_an_envelope() {
+    fn layout(codec: impl Codec<Value>) -> Value {
+        json!(codec.__layout())
+    }
+    assert_eq!(layout(Fields), json!({ "codec": "Fields" }));
+    assert_eq!(layout(Json::field("p").pointer("/a")), json!({ "codec": "Json", "field": "p", "pointer": "/a" }));
+    assert_eq!(layout(FastStream), json!({ "codec": "FastStream", "field": "__data__" }));
+    #[cfg(feature = "msgpack")]
+    assert_eq!(layout(crate::MessagePack::field("p")), json!({ "codec": "MessagePack", "field": "p" }));
+    assert_eq!(Codec::<Value>::headers(&Fields, &words("a=1")), []);
+}
+
 fn envelope(message: &Message) -> Vec<u8> {
     message.to_entry(EntryId::new(1, 0)).get("__data__").unwrap().to_vec()
 }
@@ -75,6 +93,38 @@ fn the_last_value_of_a_header_is_in_the_envelope_of_either_form() {
         );
         assert_eq!((open(envelope(&message)).unwrap(), entry.get("extra")), (json!([1]), Some(&b"kept"[..])));
     }
+}
+
+#[test]
+fn a_header_of_up_to_64_kib_goes_into_the_envelope() {
+    let message = FastStream.encode(&1).unwrap().header("tenant", "a".repeat(65_000));
+    assert_eq!(Codec::<Value>::headers(&FastStream, &message.to_entry(EntryId::new(1, 0))).len(), 2);
+}
+
+#[test]
+fn the_content_type_says_whether_a_body_is_text_bytes_or_json() {
+    let with = |content_type: Value| {
+        holding("__data__", json!({ "data": "ab", "headers": { "content-type": content_type } }).to_string())
+    };
+    assert_eq!(FastStream.decode(&with("text/plain".into())).ok(), Some(json!("ab")));
+    assert_eq!(FastStream.decode(&with("".into())).ok(), Some(serde_bytes::ByteBuf::from("ab")));
+    assert!(Codec::<String>::decode(&FastStream, &with("application/json".into())).is_err());
+}
+
+#[test]
+fn an_envelope_is_in_the_field_payload_only_on_a_channel() {
+    let bytes = envelope(&FastStream.encode(&1).unwrap());
+    let read = |id, field| Codec::<u8>::decode(&FastStream, &Entry::new(id, [(field, &bytes)])).is_ok();
+    assert_eq!(["payload", "__data__"].map(|field| read(EntryId::ZERO, field)), [true, true]);
+    assert_eq!(["payload", "__data__"].map(|field| read(EntryId::new(1, 0), field)), [false, true]);
+}
+
+#[test]
+fn the_length_of_a_header_may_count_its_characters_as_fast_stream_writes_it() {
+    let mut bytes = envelope(&FastStream.encode(&1).unwrap().header("user", "Zoë €"));
+    let length_at = bytes.len() - "Zoë €1".len() - 1;
+    bytes[length_at] = 5;
+    assert_eq!(Codec::<u8>::headers(&FastStream, &holding("__data__", bytes))[1], ("user".into(), "Zoë €".into()));
 }
 
 #[test]
@@ -102,10 +152,11 @@ fn an_envelope_whose_numbers_lie_is_refused_with_the_cause() {
         assert_has(with(at, byte), &["do not have the lengths"]);
     }
     assert_has(open(r#"{"order_id": 7}"#).unwrap_err(), &["no FastStream envelope"]);
-    assert_has(
-        open(json!({ "data": "1", "headers": { "a": "x".repeat(1 << 20) } }).to_string()).unwrap_err(),
-        &["1 MiB"],
-    );
+    let with_headers_of = |size: usize| {
+        open(json!({ "data": "1", "headers": { "a": "x".repeat(size - r#"{"a":""}"#.len()) } }).to_string())
+    };
+    assert!(with_headers_of(1 << 20).is_ok());
+    assert_has(with_headers_of((1 << 20) + 1).unwrap_err(), &["1 MiB"]);
     assert_has(open(json!({ "data": "[".repeat(100_000) }).to_string()).unwrap_err(), &["limit of 127 levels"]);
 }
 
@@ -133,4 +184,14 @@ fn message_pack_reads_what_it_writes_and_names_what_is_wrong() {
     }
     assert_has(read(b"{}").unwrap_err(), &["1 bytes follow"]);
     assert_has(Codec::<Order>::decode(&codec, &holding("p", b"\x80")).unwrap_err(), &["another type", "order_id"]);
+}
+
+#[cfg(feature = "protobuf")]
+#[test]
+fn protobuf_reads_what_it_writes_and_names_what_is_wrong() {
+    let codec = crate::Protobuf::field("p");
+    let entry = codec.encode(&"thé".to_owned()).unwrap().to_entry(EntryId::ZERO);
+    assert_eq!(codec.decode(&entry).ok(), Some("thé".to_owned()));
+    assert_has(Codec::<String>::decode(&codec, &holding("p", b"\x0a\x05a")).unwrap_err(), &["`p`", "truncated"]);
+    assert_eq!(json!(Codec::<String>::__layout(&codec)), json!({ "codec": "Protobuf", "field": "p" }));
 }

@@ -1,5 +1,7 @@
 mod foreign;
 mod limits;
+mod messages;
+mod misplaced;
 mod nested;
 mod reading;
 mod writing;
@@ -50,6 +52,10 @@ fn both<T: DeserializeOwned + Serialize>(entry: &Entry) -> [Decoded; 2] {
 /// An entry of `name=value` words.
 fn words(fields: &str) -> Entry {
     Entry::new(EntryId::new(1, 0), fields.split(' ').filter_map(|field| field.split_once('=')))
+}
+
+fn holding(field: &str, value: impl AsRef<[u8]>) -> Entry {
+    Entry::new(EntryId::new(1, 0), [(field, value)])
 }
 
 #[track_caller]

@@ -101,6 +101,22 @@ fn what_is_ambiguous_or_wrong_is_an_error_that_names_its_field() {
 }
 
 #[test]
+fn a_value_that_is_given_both_whole_and_by_paths_must_say_the_same() {
+    for (path, is_same) in [
+        ("field.[0].sku=a", true),
+        ("field.[0].qty=2.0", true),
+        ("field.[0].gift=1", true),
+        ("field.[0].colour=red", true),
+        ("field.[0].sku=b", false),
+        ("field.[0].qty=3", false),
+        ("field.[0].gift=0", false),
+    ] {
+        let entry = words(&format!(r#"field=[{{"sku":"a","qty":2,"gift":true}}] {path}"#));
+        assert_eq!(decode::<One<Vec<Line>>>(&entry).is_ok(), is_same, "{path}");
+    }
+}
+
+#[test]
 fn paths_nest_as_deeply_as_json_may_and_no_deeper() {
     let nested = |depth| decode::<One<Value>>(&words(&format!("field{}=1", ".a".repeat(depth))));
     assert!(nested(127).is_ok());

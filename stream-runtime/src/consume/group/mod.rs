@@ -67,7 +67,7 @@ impl Group {
     }
 
     async fn until_empty(&self) -> u64 {
-        self.common.state.poll(Wakeup::Released, |state| state.poll_empty()).await
+        self.common.state.poll(Wakeup::Empty, |state| state.poll_empty()).await
     }
 }
 

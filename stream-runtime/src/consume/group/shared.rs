@@ -10,7 +10,7 @@ use crate::support::sync::lock;
 
 pub(super) struct SharedState {
     state: Mutex<State>,
-    signals: [Notify; 6],
+    signals: [Notify; 7],
     partition_signals: Vec<[Notify; 5]>,
 }
 
@@ -29,6 +29,7 @@ impl SharedState {
             Wakeup::Released => &self.signals[3],
             Wakeup::Crowded => &self.signals[4],
             Wakeup::Breaker => &self.signals[5],
+            Wakeup::Empty => &self.signals[6],
             Wakeup::Admission(partition) => &self.partition_signals[partition][0],
             Wakeup::Acks(partition) => &self.partition_signals[partition][1],
             Wakeup::Settlements(partition) => &self.partition_signals[partition][2],

@@ -126,7 +126,7 @@ impl State {
 
     /// Takes the entries that a command sent at `asked` has delivered.
     pub(crate) fn handle_delivery(&mut self, jobs: impl IntoIterator<Item = Job>, asked: Instant, now: Instant) {
-        let (arrivals, mut bytes) = (self.arrivals, 0);
+        let (arrivals, mut bytes, has_worker) = (self.arrivals, 0, self.is_queue_being_run(now));
         for job in jobs {
             if let Some(job) = self.hold(job, asked, now) {
                 bytes += job.entry.size();
@@ -134,7 +134,7 @@ impl State {
             }
         }
         self.pace.arrived((self.arrivals - arrivals) as usize, bytes);
-        self.wakeups.extend((!self.queue.is_empty()).then_some(Wakeup::Worker));
+        self.wakeups.extend((!has_worker && !self.queue.is_empty()).then_some(Wakeup::Worker));
     }
 
     /// Returns the entry, unless it is held already.

@@ -65,6 +65,8 @@ pub(crate) enum Wakeup {
     Suspects,
     /// Entries were released, or a stop's last run has ended.
     Released,
+    /// The last held entry was released. The wait for that is often on another thread, which each release would wake.
+    Empty,
     Crowded,
     Breaker,
     Admission(usize),

@@ -9,6 +9,8 @@ const KEY_HORIZON: Duration = Duration::from_millis(250);
 const MAX_AHEAD: usize = 4096;
 /// Below this, waking another worker costs more than the run.
 const TINY: Duration = Duration::from_micros(20);
+/// If no run has ended for this long, a handler may be blocking its worker's thread.
+const STALL: Duration = Duration::from_millis(10);
 
 pub(super) struct Pace {
     concurrency: usize,
@@ -16,6 +18,7 @@ pub(super) struct Pace {
     entry_time: f64,
     round_trip: Option<Duration>,
     horizon: Duration,
+    last_run_ended: Instant,
     window: Instant,
     this_window: usize,
     last_window: usize,
@@ -30,6 +33,7 @@ impl Pace {
             entry_time: f64::INFINITY,
             round_trip: None,
             horizon: MIN_HORIZON,
+            last_run_ended: now,
             window: now,
             this_window: 0,
             last_window: 0,
@@ -45,6 +49,7 @@ impl Pace {
             (self.window, self.this_window) = (now, 0);
         }
         self.this_window += entries;
+        self.last_run_ended = now;
         let each = elapsed.as_secs_f64() * 1e9 / entries.max(1) as f64;
         self.entry_time =
             if self.entry_time.is_finite() { self.entry_time + (each - self.entry_time) / 16.0 } else { each };
@@ -96,6 +101,10 @@ impl Pace {
     #[inline]
     pub(super) fn are_runs_tiny(&self) -> bool {
         self.entry_time < TINY.as_nanos() as f64
+    }
+
+    pub(super) fn has_run_just_ended(&self, now: Instant) -> bool {
+        now.saturating_duration_since(self.last_run_ended) < STALL
     }
 
     #[inline]

@@ -152,6 +152,7 @@ impl State {
         }
         let Some(redelivery) = hold.redelivery.take() else {
             self.bytes -= hold.bytes;
+            self.wakeups.extend(self.held.is_empty().then_some(Wakeup::Empty));
             // One wakeup is enough for a whole page of releases.
             return self.wakeups.extend((self.wakeups.last() != Some(&Wakeup::Released)).then_some(Wakeup::Released));
         };

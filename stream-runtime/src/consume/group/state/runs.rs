@@ -133,6 +133,13 @@ impl State {
         self.queue.len() > self.options.batch.unwrap_or(1) && !self.pace.are_runs_tiny()
     }
 
+    /// Whether a worker is getting through the queue so quickly that a second one would only contend with it. A worker
+    /// that waits for its batch to fill, or at the gate, is not.
+    pub(super) fn is_queue_being_run(&self, now: Instant) -> bool {
+        let may_be_waiting = self.options.batch.is_some() || self.gate.holds_runs_back();
+        !self.queue.is_empty() && !may_be_waiting && self.pace.are_runs_tiny() && self.pace.has_run_just_ended(now)
+    }
+
     pub(crate) fn have_runs_ended(&self) -> bool {
         self.running == 0 && self.queue.is_empty()
     }

@@ -100,7 +100,9 @@ fn an_entry_and_its_bytes_are_held_until_redis_has_answered() {
     [1, 2].into_iter().for_each(|n| run(&mut state, job(n), Verdict::Acknowledge));
     state.handle_acknowledged(0, &Acks { ids: vec![id(1)], ..Acks::default() }, Instant::now());
     assert_eq!((state.unfinished(), state.bytes), (vec![id(2)], job(2).entry.size()));
+    assert!(!wakes(&mut state, Wakeup::Empty));
     state.handle_acknowledged(0, &Acks { ids: vec![id(2)], ..Acks::default() }, Instant::now());
+    assert!(wakes(&mut state, Wakeup::Empty));
     run(&mut state, job(3), Verdict::RunAlone);
     let alone = start(&mut state, Instant::now()).unwrap();
     assert!(alone.runs_alone && state.poll_empty().is_none());
@@ -268,4 +270,25 @@ fn a_page_of_settlements_is_bounded_in_the_bytes_that_its_scripts_copy_and_never
     };
     assert_eq!(pages(&mut state, batch(3, SCRIPT_BYTES).chain(batch(2, 0)).chain(batch(4, 1))), [5, 4]);
     assert_eq!(pages(&mut state, batch(3, SCRIPT_BYTES + 1).chain(batch(3000, 0)).chain(batch(1, 0))), [3, 3000, 1]);
+}
+
+#[test]
+fn a_delivery_wakes_a_worker_unless_one_is_getting_through_the_queue_with_tiny_runs() {
+    let (plain, millisecond) = (Options::new(), Duration::from_millis(1));
+    for (options, queued, elapsed, since_last_run, is_woken) in [
+        (plain.clone(), 1, Duration::ZERO, 9, false),
+        (plain.clone(), 0, Duration::ZERO, 9, true),
+        (plain.clone(), 1, millisecond, 9, true),
+        (plain.clone(), 1, Duration::ZERO, 10, true),
+        (plain.clone().batch(1), 1, Duration::ZERO, 9, true),
+        (plain.rate(1, SECOND), 1, Duration::ZERO, 9, true),
+    ] {
+        let (mut state, now) = (state(|_| options), Instant::now() + SECOND);
+        state.pace.ran(1, elapsed, now);
+        state.handle_delivery((0..queued).map(job), now, now);
+        state.take_wakeups().for_each(drop);
+        let later = now + since_last_run * millisecond;
+        state.handle_delivery([job(9)], later, later);
+        assert_eq!(wakes(&mut state, Wakeup::Worker), is_woken, "{queued} {elapsed:?} {since_last_run}");
+    }
 }

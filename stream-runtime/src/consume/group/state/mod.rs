@@ -65,7 +65,8 @@ pub(crate) enum Wakeup {
     Suspects,
     /// Entries were released, or a stop's last run has ended.
     Released,
-    /// The last held entry was released. The wait for that is often on another thread, which each release would wake.
+    /// The last held entry was released. It is apart from `Released`, so that the thread which waits for a drain or a
+    /// stop is not woken by every acknowledgement.
     Empty,
     Crowded,
     Breaker,

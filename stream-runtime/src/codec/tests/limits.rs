@@ -35,6 +35,12 @@ fn a_plain_struct_takes_one_pass_and_a_shape_that_was_seen_before_takes_two() {
 }
 
 #[test]
+fn a_dot_in_a_name_costs_no_pass_unless_the_type_may_nest_it() {
+    let entry = words("city=a other.name=b");
+    assert_eq!([passes::<Address>(&entry), passes::<BTreeMap<String, Value>>(&entry)], [1, 1]);
+}
+
+#[test]
 fn what_is_remembered_of_one_entry_changes_no_other() {
     let line = |fields| decode::<Flat<Option<Line>>>(&words(fields));
     assert_eq!(line("sku=7 qty=2 gift=1").unwrap()["gift"], true);

@@ -55,6 +55,7 @@ fn protobuf_is_suggested_only_for_bytes_that_are_a_whole_number_of_its_fields() 
     for (value, is_protobuf) in [
         (&every_kind[..], true),
         (&long, true),
+        (b"\x08\x80\x01", true),
         (&every_kind[..every_kind.len() - 1], false),
         (b"\x00\x01", false),
         (b"\x0b\x01", false),

@@ -37,6 +37,7 @@ fn paths_become_structs_lists_and_maps() {
         ("tags.[1]=b tags.[0]=a", "tags", json!(["a", "b"])),
         ("tags[0]=a tags[0]._class=String tags[1]=", "tags", json!(["a", ""])),
         ("prices.[a.b]=1 prices.c=2.5", "prices", json!({ "a.b": 1.0, "c": 2.5 })),
+        ("prices.[unclosed=1", "prices", json!({ "[unclosed": 1.0 })),
         (
             "lines.[0].sku=01 lines.[1].sku=02 lines.[0].qty=1 lines.[1].qty=2 lines.[0].gift=1 lines.[1].gift=true",
             "lines",
@@ -98,6 +99,72 @@ fn what_is_ambiguous_or_wrong_is_an_error_that_names_its_field() {
     }
     let twice = decode::<Nested>(&words("order_id=1 address={\"city\":\"Oslo\"} address.city=Bergen"));
     assert_has(twice.unwrap_err(), &["`address`", "`address.city`"]);
+}
+
+#[test]
+fn a_nested_value_that_its_type_refuses_is_named_by_its_whole_path() {
+    assert_eq!(decode::<One<One<Status>>>(&words("field.field=Lost")).unwrap_err().field(), Some("field.field"));
+    let too_long = decode::<One<(u8, u8)>>(&words("field.0=1 field.1=2 field.2=3"));
+    assert_has(too_long.unwrap_err(), &["`field.0`", "too long"]);
+}
+
+#[test]
+fn only_the_paths_that_a_field_takes_become_a_nested_value() {
+    payloads!(
+        struct Open {
+            any: Value,
+            #[serde(flatten)]
+            rest: BTreeMap<String, Value>,
+        }
+    );
+    let open = decode::<Open>(&words("other.a=1 any.b=2")).unwrap();
+    assert_eq!([&open["any"], &open["other"], &open["other.a"]], [&json!({ "b": "2" }), &Value::Null, &json!("1")]);
+}
+
+#[test]
+fn an_object_of_which_only_the_class_is_given_is_no_empty_list() {
+    assert_eq!(decode::<One<Value>>(&words("field._class=x.Empty")).unwrap()["field"], json!({ "_class": "x.Empty" }));
+}
+
+#[test]
+fn json_at_the_end_of_a_path_is_text_for_a_string_and_json_for_an_untagged_enum() {
+    payloads!(
+        #[serde(untagged)]
+        enum Place {
+            Address(Address),
+        }
+    );
+    let json = r#"{"city":"a"}"#;
+    let text = decode::<One<Flat<One<String>>>>(&words(&format!("field.field={json}")));
+    assert_eq!(text.unwrap()["field"]["field"], json);
+    let places = decode::<One<BTreeMap<String, One<Place>>>>(&words(&format!("field.home.field={json}")));
+    assert_eq!(places.unwrap()["field"]["home"]["field"], json!({ "city": "a" }));
+}
+
+#[test]
+fn a_type_that_asks_for_a_value_before_its_key_gets_an_error_and_no_panic() {
+    #[derive(Serialize)]
+    struct Hasty;
+
+    impl<'de> Deserialize<'de> for Hasty {
+        fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+            from.deserialize_map(Self)
+        }
+    }
+
+    impl<'de> serde::de::Visitor<'de> for Hasty {
+        type Value = Self;
+
+        fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("a map")
+        }
+
+        fn visit_map<A: serde::de::MapAccess<'de>>(self, mut map: A) -> Result<Self, A::Error> {
+            map.next_value::<u8>().map(|_| Self)
+        }
+    }
+
+    assert_has(decode::<One<Hasty>>(&words("field.a=1")).unwrap_err(), &["a value before its key"]);
 }
 
 #[test]

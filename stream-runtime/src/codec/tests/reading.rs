@@ -240,6 +240,7 @@ fn a_uuid_is_read_from_its_16_bytes() {
     [&b"sixteen letters\n"[..], "sixteen lettersé".as_bytes(), "éixteen letters".as_bytes()]
         .into_iter()
         .for_each(|text| assert_eq!(read(text), [None, None]));
+    assert_has(decode::<One<uuid::Uuid>>(&holding("field", [0x9c; 15])).unwrap_err(), &["not UTF-8"]);
     for decoded in both::<String>(&Entry::new(EntryId::new(1, 0), [("field", [0x9c; 16])])) {
         assert_has(decoded.unwrap_err(), &["`field`", "not UTF-8"]);
     }

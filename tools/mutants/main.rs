@@ -1,7 +1,7 @@
 //! Makes each guard of the Lua scripts true and then false, and expects a test of `store/` to fail.
 //!
 //! `mutants <unit test program> <server>...` edits the scripts inside a copy of that program, which spares a build for each.
-//! A mutant survives only if it does on every server. It fails unless the survivors are those in `survivors.txt`.
+//! A mutant survives only if it does on every server. It fails unless the survivors are those in `lua-survivors.txt`.
 
 mod guards;
 
@@ -65,9 +65,9 @@ fn main() -> Result<()> {
     }
     println!("{count} mutants, {} survivors", survivors.len());
     let listed =
-        include_str!("survivors.txt").lines().filter(|line| line.contains(".lua:")).map(str::to_owned).collect();
+        include_str!("lua-survivors.txt").lines().filter(|line| line.contains(".lua:")).map(str::to_owned).collect();
     let unexpected = Vec::from_iter(survivors.symmetric_difference(&listed));
-    ensure!(unexpected.is_empty(), "give each a test, or bring survivors.txt up to date: {unexpected:#?}");
+    ensure!(unexpected.is_empty(), "give each a test, or bring lua-survivors.txt up to date: {unexpected:#?}");
     Ok(())
 }
 

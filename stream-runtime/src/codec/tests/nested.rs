@@ -131,6 +131,8 @@ fn json_at_the_end_of_a_path_is_text_for_a_string_and_json_for_an_untagged_enum(
     payloads!(
         #[serde(untagged)]
         enum Place {
+            // It would take the JSON if that were offered as text.
+            Name(String),
             Address(Address),
         }
     );

@@ -22,11 +22,13 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use tokio::sync::Semaphore;
+use tokio::time::Instant;
 
 pub(crate) use self::flow::Limiter;
 pub(crate) use self::supervisor::{Supervisor, Task};
 use crate::entry::EntryId;
 use crate::store::Store;
+use crate::support::stop::Stop;
 
 /// What the [`Supervisor`] needs from a consumer. The methods from `begin_stop` on are the steps of a stop, in order.
 pub(crate) trait Consumer: Send + Sync {
@@ -45,8 +47,10 @@ pub(crate) trait Consumer: Send + Sync {
     /// there, it returns a counter that any later work changes.
     fn check_drained(&self) -> BoxFuture<'_, Option<u64>>;
 
-    /// Starts nothing new from now on.
-    fn begin_stop(&self) {}
+    /// Gives the signal to stop, and starts nothing new from then on.
+    fn begin_stop(&self, stop: &Stop, grace_end: Instant) {
+        stop.begin(grace_end);
+    }
 
     /// Waits for the runs that are not part of a task that ends at a stop.
     fn runs_ended(&self) -> BoxFuture<'_, ()> {

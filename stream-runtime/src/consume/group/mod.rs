@@ -112,8 +112,12 @@ impl Consumer for Group {
         })
     }
 
-    fn begin_stop(&self) {
-        self.common.state.with(State::handle_stop);
+    fn begin_stop(&self, stop: &Stop, grace_end: tokio::time::Instant) {
+        // Both under one lock, or a run that defers at the signal could be started again before the gate closes.
+        self.common.state.with(|state| {
+            stop.begin(grace_end);
+            state.handle_stop();
+        });
     }
 
     fn runs_ended(&self) -> BoxFuture<'_, ()> {

@@ -148,8 +148,7 @@ impl Running {
     pub(crate) async fn stop(mut self, grace_end: Instant) {
         let Self { consumer, reporter, stop, ending, lasting } = &mut self;
         reporter.stop_begun();
-        stop.begin(grace_end);
-        consumer.begin_stop();
+        consumer.begin_stop(stop, grace_end);
         tokio::select! {
             () = async { join_all(ending).await; consumer.runs_ended().await } => {}
             () = stop.runs_cancelled() => {}

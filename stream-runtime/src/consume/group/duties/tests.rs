@@ -1,14 +1,17 @@
 use std::future::pending;
-use std::sync::Arc;
+use std::pin::pin;
+use std::sync::{Arc, Mutex};
+use std::task::{Wake, Waker};
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use tokio::sync::{Semaphore, mpsc};
 
 use super::executor::work;
-use crate::consume::Context;
 use crate::consume::group::Group;
 use crate::consume::tests::{handler, job};
+use crate::consume::{Consumer, Context};
 use crate::handler::callable::{Decoder, boxed};
 use crate::store::keys::Keys;
 use crate::store::tests::{Rig, id};
@@ -57,4 +60,32 @@ fn a_worker_that_dies_with_the_wakeup_leaves_the_queue_to_the_next() {
         tokio::spawn(work(Arc::clone(&group), 0));
         assert_eq!(next_start().await, Some(id(1)));
     });
+}
+
+#[test]
+fn whoever_sees_the_signal_to_stop_finds_the_gate_closed() {
+    /// Looks at the gate from another thread, while it holds up the thread that gives the signal.
+    struct Preemption(Arc<Group>, Mutex<Option<JoinHandle<bool>>>);
+
+    impl Wake for Preemption {
+        fn wake(self: Arc<Self>) {
+            let (group, (has_looked, looked)) = (Arc::clone(&self.0), std::sync::mpsc::channel::<()>());
+            *self.1.lock().unwrap() = Some(thread::spawn(move || {
+                let _until_the_end = has_looked;
+                group.common.state.with(|state| state.gate.allows_intake(0))
+            }));
+            // It times out if the other thread has to wait for this one, as it should.
+            _ = looked.recv_timeout(Duration::from_millis(200));
+        }
+    }
+
+    let rig = Rig::holding(0);
+    let group = Arc::new(group_on(&rig, Options::new(), |_| async {}, |_| {}));
+    let (preemption, stop) = (Arc::new(Preemption(Arc::clone(&group), Mutex::default())), &group.common.stop);
+    let (mut begun, waker) = (pin!(stop.begun()), Waker::from(Arc::clone(&preemption)));
+    assert!(begun.as_mut().poll(&mut std::task::Context::from_waker(&waker)).is_pending());
+
+    group.begin_stop(stop, tokio::time::Instant::now());
+    let was_open = preemption.1.lock().unwrap().take().unwrap().join().unwrap();
+    assert!(!was_open);
 }

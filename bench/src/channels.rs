@@ -38,7 +38,10 @@ async fn hear(notice: Notice<Order>) {
 }
 
 pub async fn ours(args: &Args) -> Result<()> {
-    let runtime = Runtime::builder(args.via()).register(hear).build()?;
+    // The other subscriber's queue has no limit. The default buffer would overflow whenever the handler's thread gets
+    // too little of the cores that it shares with the publisher and Redis.
+    let burst = usize::try_from(args.n)?;
+    let runtime = Runtime::builder(args.via()).register_with(hear, |options| options.buffer(burst)).build()?;
     let handle = runtime.handle();
     tokio::spawn(runtime.run_until(std::future::pending::<()>()));
     while !handle.is_ready() {

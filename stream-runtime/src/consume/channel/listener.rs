@@ -34,7 +34,7 @@ pub(super) async fn listen(channel: Arc<Channel>) {
         until_ok!(channel.handler, receive()).await;
         reporter.started();
         channel.work.notify_one();
-        // A quick handler gets through these before more are read, so that a burst alone overflows nothing.
+        // A quick handler on this thread gets through these before more are read. On another, it can fall behind.
         tokio::task::yield_now().await;
     }
 }

@@ -34,7 +34,7 @@ pub(super) async fn listen(channel: Arc<Channel>) {
         until_ok!(channel.handler, receive()).await;
         reporter.started();
         channel.work.notify_one();
-        // A quick handler on this thread gets through these before more are read. On another, it can fall behind.
+        // If the handler shares this thread, it gets to run these messages before more are read.
         tokio::task::yield_now().await;
     }
 }

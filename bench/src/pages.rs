@@ -28,7 +28,7 @@ pub async fn run(args: &Args) -> Result<()> {
     let (admin, mut times) = (Admin::connect(args.via()).await?, [Vec::new(), Vec::new()]);
     for _ in 0..21 {
         // A new one has nothing cached.
-        let mut routes: axum::Router = Dashboard::new(admin.clone()).router();
+        let mut routes: axum::Router = Dashboard::new(admin.clone()).behind_own_authentication().router();
         for (page, times) in ["group", "dead"].into_iter().zip(&mut times) {
             let request =
                 Request::get(format!("http://localhost/{page}?stream={STREAM}&group={GROUP}")).body(Body::empty())?;

@@ -33,7 +33,8 @@ use crate::options::{Attribute, Options};
 /// | `idempotency_key` | the event id, or else the entry's id | A field of the payload, or a function of it |
 /// | `noack` | off | A bare flag. At most once: nothing is pending, retried or dead-lettered |
 /// | `cursor` | off | In place of `group`: every entry in order, from a position saved under this name |
-/// | `stop_on_gap` | off | A bare flag. A cursor halts where history was trimmed, until it is reset |
+/// | `skip_gaps` | off | A bare flag. A cursor goes on past entries that were trimmed unread. By default it halts there |
+/// | `stop_on_gap` | off | A bare flag. A cursor halts also where entries only may have been trimmed unread |
 /// | `dedupe` | off | `"24h"`: skip an entry whose idempotency key has succeeded within that time |
 /// | `inbox_window` | keep all | `"30d"`: prune the records of the handler's `Inbox` after that time |
 /// | `partitions` | off | Read a stream that is spread over this many, at most 256 |
@@ -75,10 +76,17 @@ fn handler(
     options: proc_macro2::TokenStream,
     item: proc_macro2::TokenStream,
 ) -> proc_macro2::TokenStream {
-    let registration = Options::parse(attribute, options)
-        .and_then(|options| Ok(expand::registration(&options, &signature::Handler::parse(item.clone(), &options)?)))
-        .unwrap_or_else(syn::Error::into_compile_error);
-    quote::quote!(#item #registration)
+    let registrations = Options::parse(attribute, options).and_then(|options| {
+        let register = |(conditions, function): (Vec<_>, _)| {
+            let registration =
+                signature::Handler::new(function).map(|handler| expand::registration(&options, &handler));
+            let registration = registration.unwrap_or_else(syn::Error::into_compile_error);
+            quote::quote!(#(#[cfg(#conditions)])* const _: () = { #registration };)
+        };
+        Ok(signature::configurations(signature::parse_function(item.clone())?).into_iter().map(register).collect())
+    });
+    let registrations = registrations.unwrap_or_else(syn::Error::into_compile_error);
+    quote::quote!(#item #registrations)
 }
 
 /// The text of a page of stream-runtime's manual, for its rustdoc.

@@ -49,6 +49,7 @@ const STREAM_OPTIONS: &[(&str, Kind, &str)] = &[
     ("noack", Kind::Flag, ""),
     ("cursor", Kind::Name, "\"projection\""),
     ("stop_on_gap", Kind::Flag, ""),
+    ("skip_gaps", Kind::Flag, ""),
     ("dedupe", Kind::Duration(1), "\"24h\""),
     ("inbox_window", Kind::Duration(1000), "\"30d\""),
     ("partitions", Kind::Number(1), "8"),
@@ -89,6 +90,7 @@ const CONFLICTS: &[(&str, &[&str], &str)] = &[
     ("cursor", &["breaker", "fair_by"], "a cursor cannot pass over an entry"),
     ("fair_by", &["order_by"], "taking turns changes the order of entries"),
     ("fair_by", &["batch"], "keys take turns one entry at a time"),
+    ("skip_gaps", &["stop_on_gap"], "one goes on where the other halts"),
     ("channel", &["pattern"], "a handler has one subscription"),
     ("pattern", &["sharded"], "Redis has no patterns for sharded channels"),
 ];
@@ -219,8 +221,9 @@ impl Options {
                 return Err(Error::new(name.span(), format!("`{name}` cannot go with `{option}`: {why}; remove one")));
             }
         }
-        if let Some(setting) = self.get("stop_on_gap").filter(|_| self.get("cursor").is_none()) {
-            return Err(Error::new(setting.span, "only a `cursor` has gaps; remove `stop_on_gap`"));
+        let about_gaps = self.get("stop_on_gap").or(self.get("skip_gaps"));
+        if let Some(Setting { name, .. }) = about_gaps.filter(|_| self.get("cursor").is_none()) {
+            return Err(Error::new(name.span(), format!("only a `cursor` has gaps; remove `{name}`")));
         }
         for (option, needed) in [("zone", "cron"), ("batch_wait", "batch"), ("weight", "limit")] {
             if let Some(Setting { name, .. }) = self.get(option).filter(|_| self.get(needed).is_none()) {
@@ -342,7 +345,8 @@ fn key(text: &LitStr) -> Checked {
     let part = |name: &str| {
         let raw = || syn::parse_str::<Ident>(&format!("r#{name}"));
         let mut name = syn::parse_str::<Ident>(name).or_else(|_| raw())?;
-        name.set_span(text.span());
+        // With the literal's own span, the compiler would suggest replacing it by a name without quotes.
+        name.set_span(Span::call_site().located_at(text.span()));
         Ok(name)
     };
     let path: Result<Vec<Ident>> = text.value().trim().split('.').map(part).collect();

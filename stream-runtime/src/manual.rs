@@ -29,7 +29,7 @@ pages! {
     testing "testing.md"
     time "time.md"
     tutorial "tutorial.md"
-    upgrading "upgrading.md"
+
     ways_to_consume "ways-to-consume.md"
     workflows "workflows.md"
 }

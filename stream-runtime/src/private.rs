@@ -2,14 +2,15 @@
 
 pub use inventory::submit;
 
-pub use crate::codec::Layout;
-pub use crate::handler::argument::{Binder, Run, bind, bind_output};
+pub use crate::codec::{JsonOrEntry, Layout};
+pub use crate::handler::argument::{Argument, Binder, Lent, Run};
 pub use crate::handler::callable::{Bound, Decoder, boxed, key, outcome};
 pub use crate::handler::description::{Description, NoSchema, SchemaOf};
 pub use crate::handler::effects::Effects;
 pub use crate::handler::registration::{Registration, type_of};
+pub use crate::handler::role::{HandlerKind, OfBatch, OfChannel, Role};
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
-pub use crate::sql::inbox::{Opening, commit_later};
+pub use crate::sql::inbox::Opening;
 
 /// The options that an attribute starts from.
 pub fn options() -> crate::Options {

@@ -136,3 +136,38 @@ fn taking_the_option_off_while_the_breaker_is_open_strands_nothing() {
     rig.drain(same);
     rig.expect_once(0..100);
 }
+
+/// Adds so many bad entries, then 1,000 good ones, then more bad ones, each with a key of its own.
+fn good_ones_run_within_a_minute(ahead: u64, behind: u64, workers: &[&str], change: impl Fn(Setup) -> Setup) {
+    let (rig, mut all) = (Rig::start(), redis::pipe());
+    for n in 0..ahead + 1000 + behind {
+        let fail = if (ahead..ahead + 1000).contains(&n) { 0 } else { 99 };
+        all.cmd("XADD").arg(("orders", "*", "n", n, "key", n, "fail", fail));
+    }
+    all.exec(&mut rig.connect().unwrap()).unwrap();
+    let patient = |name| Setup { delay: 2 * SECOND, idle: 20 * SECOND, ..change(setup(&rig, name)) };
+    let _workers = Vec::from_iter(workers.iter().map(|name| Running::start(patient(name).builder(&rig.journal))));
+    within(60 * SECOND, "all good ones have succeeded", || rig.journal.successes().len() == 1000);
+    assert!(rig.journal.has(OPENED));
+}
+
+#[test]
+fn a_few_dozen_bad_entries_do_not_hold_it_open() {
+    good_ones_run_within_a_minute(60, 0, &["a"], same);
+}
+
+#[test]
+fn thousands_of_bad_entries_do_not_hold_it_open() {
+    good_ones_run_within_a_minute(5000, 0, &["a", "b"], same);
+}
+
+#[test]
+fn bad_entries_on_both_sides_do_not_hold_it_open() {
+    good_ones_run_within_a_minute(60, 60, &["a"], same);
+}
+
+#[test]
+fn bad_entries_do_not_hold_it_open_with_order_or_fair_turns() {
+    good_ones_run_within_a_minute(600, 0, &["a"], |setup| Setup { ordered: true, ..setup });
+    good_ones_run_within_a_minute(600, 0, &["a"], |setup| Setup { fair: true, ..setup });
+}

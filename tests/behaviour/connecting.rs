@@ -146,3 +146,22 @@ fn a_token_that_expires_on_a_live_connection_costs_nothing() {
         rig.expect_once(0..=n);
     }
 }
+
+#[test]
+fn open_connections_log_in_again_with_a_new_token() {
+    let (rig, user) = (Rig::start(), Arc::new(Mutex::new("first")));
+    rig.run("ACL SETUSER first on >token ~* +@all");
+    rig.run("ACL SETUSER second on >token ~* +@all");
+    let source = Arc::clone(&user);
+    let fetch = move || std::future::ready(Ok::<_, String>(Credentials::new(*source.lock().unwrap(), "token")));
+    let to = ConnectOptions::new(rig.server.url()).credentials_from(fetch);
+    let publisher = block_on(Publisher::connect(to.clone())).unwrap();
+    let _worker = Running::start(rig.setup("a").bare(to, &rig.journal).register(work)).ready();
+    *user.lock().unwrap() = "second";
+    until("no connection has the first token", || !rig.ask::<String>("CLIENT LIST").contains("user=first"));
+    // This closes the connections of that user, as a host does when their token expires.
+    rig.run("ACL DELUSER first");
+    block_on(publisher.publish("orders", &Task::numbered(1))).unwrap();
+    rig.expect_once([1]);
+    assert_eq!(rig.journal.lines("Outage"), [""; 0]);
+}

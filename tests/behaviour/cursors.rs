@@ -148,7 +148,7 @@ fn a_gap_is_recorded_and_told_from_a_possible_one() {
     for (keep, lost) in [(5, 0), (4, 0), (2, 2), (0, 4)] {
         let rig = Rig::start();
         trim_behind_its_back(&rig, keep);
-        rig.drain(cursor);
+        rig.drain(|options| cursor(options).skip_gaps());
         assert_eq!(order(&rig), Vec::from_iter((1..=2).chain(3 + lost..=6)));
         let gaps = rig.status().cursor.unwrap().gaps;
         let found = Vec::from_iter(
@@ -168,7 +168,7 @@ fn a_gap_is_recorded_and_told_from_a_possible_one() {
 fn a_gap_that_opens_during_a_blocked_read_is_found() {
     let rig = Rig::start();
     rig.add("n 0");
-    let _worker = rig.worker("a", cursor);
+    let _worker = rig.worker("a", |options| cursor(options).skip_gaps());
     until("it is waiting", || rig.is_read());
     let mut burst = redis::pipe();
     (1..=3).for_each(|n| _ = burst.atomic().cmd("XADD").arg(("orders", "MAXLEN", 1, "*", "n", n)));
@@ -199,6 +199,18 @@ fn by_option_a_gap_halts_it_until_it_is_reset() {
     ctl("cursor reset orders workers --to 5-0");
     until("it goes back", || order(&rig) == [1, 2, 5, 6, 6] && position(&rig) == "6-0");
     assert_eq!(rig.journal.lines("Gap").len(), 1);
+}
+
+#[test]
+fn a_deploy_that_adds_skip_gaps_lifts_a_halt() {
+    let rig = Rig::start();
+    trim_behind_its_back(&rig, 0);
+    let worker = rig.worker("a", cursor);
+    until("it has halted", || worker.status().state == HandlerState::Halted);
+    worker.stop();
+    rig.run("XADD orders 7-0 n 7");
+    rig.drain(|options| cursor(options).skip_gaps());
+    assert_eq!(order(&rig), [1, 2, 7]);
 }
 
 #[test]
@@ -250,7 +262,7 @@ fn it_runs_under_the_documented_acl_and_refuses_a_groups_name() {
     rig.add("n 7 fail 99");
     rig.run("XGROUP CREATE orders workers 0");
     let setup = Setup { url: rig.server.url().replace("//", "//worker:password@"), ..setup(&rig, "a") };
-    let worker = Running::start(setup.builder(&rig.journal));
+    let worker = Running::start(setup.builder(&rig.journal).configure(work, Options::skip_gaps));
     rig.until_line("rename the cursor");
     rig.run("XGROUP DESTROY orders workers");
     until("it is done", || rig.dead().len() == 1);
@@ -269,4 +281,65 @@ fn a_failure_with_an_empty_message_waits_like_any_other() {
     rig.add("n 1");
     Rig::drain_with(rig.bare().register(fail_without_a_word));
     assert!(started.elapsed() >= ms(600) && rig.dead().len() == 1);
+}
+
+fn add_tens(rig: &Rig, numbers: std::ops::RangeInclusive<u64>) {
+    numbers.for_each(|n| rig.run(&format!("XADD orders {n}0-0 n {n}")));
+}
+
+#[test]
+fn it_goes_on_from_a_position_that_is_no_entry() {
+    for read_ahead in [1, 1000] {
+        let rig = Rig::start();
+        let drain = || rig.drain(|options| cursor(options).stop_on_gap().read_ahead(read_ahead));
+        add_tens(&rig, 1..=10);
+        drain();
+        block_on(rig.admin().reset_cursor("orders", "workers", "55-0".parse().ok())).unwrap();
+        drain();
+        assert_eq!(order(&rig)[10..], [6, 7, 8, 9, 10]);
+
+        rig.run("XDEL orders 100-0");
+        add_tens(&rig, 11..=11);
+        drain();
+        block_on(rig.admin().reset_cursor("orders", "workers", "125-0".parse().ok())).unwrap();
+        add_tens(&rig, 12..=13);
+        drain();
+        assert_eq!((&order(&rig)[15..], rig.journal.lines("Gap")), (&[11, 13][..], vec![]));
+    }
+}
+
+#[test]
+fn entries_that_are_trimmed_from_the_middle_are_a_gap() {
+    // The first is pending in another group, with or without the one at the cursor's position.
+    for acknowledged in ["20-0 30-0 40-0 50-0", "20-0 40-0 50-0"] {
+        let rig = Rig::start();
+        add_tens(&rig, 1..=3);
+        rig.drain(cursor);
+        add_tens(&rig, 4..=7);
+        rig.run("XGROUP CREATE orders other 0");
+        rig.run("XREADGROUP GROUP other a COUNT 5 STREAMS orders >");
+        rig.run(&format!("XACK orders other {acknowledged}"));
+        if rig.try_ask::<u64>("XTRIM orders MAXLEN 0 ACKED").is_err() {
+            // This server can only trim the oldest entries, so it leaves no hole.
+            rig.drain(cursor);
+            assert_eq!(order(&rig), Vec::from_iter(1..=7));
+            continue;
+        }
+        let worker = Running::start(rig.builder("a", cursor));
+        until("it has halted", || worker.status().state == HandlerState::Halted);
+        let gap = rig.status().cursor.unwrap().gaps[0];
+        assert_eq!((order(&rig), gap.after.millis(), gap.certain, gap.entries), (vec![1, 2, 3], 30, true, Some(2)));
+        block_on(rig.admin().reset_cursor("orders", "workers", "50-0".parse().ok())).unwrap();
+        until("it goes on", || order(&rig) == [1, 2, 3, 6, 7]);
+    }
+}
+
+#[test]
+fn a_certain_gap_halts_it_by_default() {
+    let rig = Rig::start();
+    trim_behind_its_back(&rig, 0);
+    let worker = Running::start(rig.builder("a", cursor));
+    until("it has halted", || worker.status().state == HandlerState::Halted);
+    rig.add("n 7");
+    throughout(SECOND, "nothing runs", || order(&rig) == [1, 2]);
 }

@@ -8,7 +8,9 @@ use crate::streamctl;
 pub const OF: &str = "stream=orders&group=workers";
 
 pub fn serve(admin: Admin, change: impl FnOnce(Dashboard) -> Dashboard) -> (Site, String) {
-    let site = Site::serve(|| axum::Router::new().nest("/ops/streams", change(Dashboard::new(admin)).router()));
+    let site = Site::serve(|| {
+        axum::Router::new().nest("/ops/streams", change(Dashboard::new(admin).behind_own_authentication()).router())
+    });
     let url = format!("{}/ops/streams", site.url);
     (site, url)
 }
@@ -107,12 +109,12 @@ fn letters_are_paged_filtered_and_said_to_be_a_sample_at_a_cost_that_does_not_gr
 
     let (mut next, mut rows) = (Some(format!("dead?{OF}&error=ERROR+1&reason=policy")), 0);
     while let Some(page) = next.map(|path| get(&format!("{small}/{path}"))) {
-        (next, rows) = (link(&page, "rel=\"next\""), rows + page.matches("type=\"checkbox\"").count());
+        (next, rows) = (link(&page, "rel=\"next\""), rows + page.matches("name=\"id\"").count());
     }
     assert_eq!(rows, 500);
     let apply = |filter: &str| ask("POST", &format!("{url}/apply?{OF}&action=replay-all&{filter}"), &[], "").text;
     assert_has(get(&format!("{url}/confirm?{OF}&action=replay-all&error=error+1")), &["Replay 10000 dead letters?"]);
-    ["reason=typo", "id=typo", "asked=0"].iter().for_each(|filter| assert_has(apply(filter), &["Replayed 0"]));
+    ["reason=typo", "id=typo", "last=0_1-0"].iter().for_each(|filter| assert_has(apply(filter), &["Replayed 0"]));
     assert_has(apply("error=error+1"), &["Replayed 10000"]);
 }
 
@@ -209,4 +211,17 @@ fn an_entry_of_another_programs_group_is_not_retried_and_stays_where_it_is() {
     );
     assert_has(streamctl::at(&rig.server.url(), &format!("retry orders workers {id} --force")), &["[exit 1]"]);
     assert!(rig.pending()[0].1 == "python" && !get(&format!("{url}/group?{OF}")).contains("Retry now"));
+}
+
+#[test]
+fn pages_without_a_token_or_the_users_own_authentication_refuse_and_say_what_to_write() {
+    let rig = with_letters(1);
+    let admin = rig.admin();
+    let site = Site::serve(|| Dashboard::new(admin).router());
+    for (method, page) in [("GET", "dead"), ("GET", "export"), ("POST", "apply")] {
+        let answer = ask(method, &format!("{}/{page}?{OF}&action=purge-all", site.url), &[], "");
+        assert_eq!(answer.status, 403);
+        assert_has(answer.text, &[".token(", ".behind_own_authentication()"]);
+    }
+    assert_eq!(rig.dead().len(), 1);
 }

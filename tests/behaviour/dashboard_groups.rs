@@ -104,7 +104,10 @@ fn a_streams_page_shows_its_newest_entries_and_steers_its_scheduled_messages_and
 fn nested_under_a_path_it_answers_with_and_without_the_trailing_slash() {
     let rig = Rig::start();
     let admin = rig.admin();
-    let site = Site::serve(|| axum::Router::new().nest_service("/ops/streams", Dashboard::new(admin).router::<()>()));
+    let site = Site::serve(|| {
+        axum::Router::new()
+            .nest_service("/ops/streams", Dashboard::new(admin).behind_own_authentication().router::<()>())
+    });
     for path in ["/ops/streams", "/ops/streams/"] {
         let answer = ask("GET", &format!("{}{path}", site.url), &[], "");
         assert_eq!((answer.status, answer.url), (200, format!("{}/ops/streams/overview", site.url)));

@@ -90,7 +90,7 @@ fn a_purge_that_fails_halfway_says_what_was_and_was_not_done() {
     let (page, left) = (finished(&job), rig.count("XLEN {orders}:workers:dead"));
     assert_has(
         page,
-        &[&format!("Purged {} dead letters", 10_000 - left), &format!("The other {left} were not"), "NOPERM"],
+        &[&format!("Purged {} dead letters", 10_000 - left), &format!("The other {left} were not"), "grant this user"],
     );
 }
 

@@ -169,3 +169,47 @@ fn child_ids_keep_two_groups_events_apart_and_make_one_of_every_retry_and_replay
     }
     assert_eq!((rig.count("XLEN orders"), rig.journal.successes()), (6, vec![0, 1]));
 }
+
+#[test]
+fn a_copy_that_waits_behind_its_order_key_does_not_block_the_earlier_copy() {
+    let rig = Rig::start();
+    let setup = Setup { ordered: true, dedupe: Some(3600 * SECOND), delay: ms(500), ..rig.setup("a") };
+    let _worker = Running::start(setup.builder(&rig.journal)).ready();
+    rig.add("n 1 key k _event_id e1 fail 1 sleep 700");
+    rig.until_line("RetryScheduled");
+    rig.add("n 2 key k _event_id e2");
+    rig.until_runs(2);
+    rig.add("n 2 key k _event_id e2");
+    rig.add("n 3 key k _event_id e3");
+    rig.expect_once(1..=3);
+    assert_eq!(Vec::from_iter(rig.journal.runs().iter().map(|run| run.n)), [1, 1, 2, 3]);
+}
+
+#[test]
+fn copies_with_different_order_keys_never_wait_for_each_other() {
+    let rig = Rig::start();
+    let setup = Setup { ordered: true, dedupe: Some(3600 * SECOND), ..rig.setup("a") };
+    let mut rng = fastrand::Rng::with_seed(1);
+    for n in (0..3).flat_map(|_| 0..60).map(|n| (n + rng.u64(..5)) % 60).chain(0..60).collect::<Vec<_>>() {
+        rig.add(&format!("n {n} key {} _event_id e{n} fail {} sleep 2", rng.u8(..3), u8::from(n % 7 == 0)));
+    }
+    let _worker = Running::start(setup.builder(&rig.journal));
+    rig.expect_once(0..60);
+}
+
+#[test]
+fn an_empty_idempotency_key_is_no_key() {
+    #[stream_handler(stream = "orders", group = "workers", idempotency_key = "key", dedupe = "1h")]
+    async fn keyed(task: Task, delivery: Delivery, witness: State<Witness>) -> Result<(), HandlerError> {
+        work(task, delivery, witness).await
+    }
+
+    for cursor in [false, true] {
+        let rig = Rig::start();
+        rig.add_many(0..2, "");
+        rig.add_many([2, 2], "_event_id same");
+        let mode = |options: Options| if cursor { options.cursor("workers") } else { options };
+        Rig::drain_with(rig.bare().register_with(keyed, mode));
+        assert_eq!(rig.journal.successes(), [0, 1, 2]);
+    }
+}

@@ -119,5 +119,40 @@ fn each_run_has_a_span_that_names_it() {
     let rig = Rig::start();
     rig.run("XADD orders 1-0 n 1 fail 1");
     let _worker = spawn(&rig, &rig.setup("a"));
-    rig.until_line("run{handler=\"work\" stream=\"orders\" group=\"workers\" id=1-0 attempt=2}");
+    rig.until_line("run{handler=\"work\" stream=\"orders\" group=\"workers\" id=1-0 attempt=2 ");
+}
+
+#[test]
+fn a_handlers_types_may_have_any_names_and_its_arguments_a_cfg() {
+    type Out = Output;
+    type Rows = Vec<Task>;
+    type News = Notice<Raw>;
+    type Raw = Entry;
+
+    struct Delivery;
+
+    impl FromCall for Delivery {
+        fn from_call(_: &Call) -> Result<Self, HandlerError> {
+            Ok(Self)
+        }
+    }
+
+    #[stream_handler(stream = "orders", group = "workers", batch = 10)]
+    async fn pass_on(
+        #[cfg(test)] rows: Rows,
+        #[cfg(not(test))] rows: u8,
+        #[cfg(not(test))] _: NoSuchType,
+        _: Delivery,
+        #[cfg(test)] output: &mut Out,
+    ) -> Result<(), Error> {
+        rows.iter().try_for_each(|row| output.publish("next", row))
+    }
+
+    #[channel_handler(channel = "news")]
+    async fn hear(_: News) {}
+
+    let rig = Rig::start();
+    rig.add_many(0..3, "");
+    Rig::drain_with(rig.bare().register(pass_on).register(hear));
+    assert_eq!(rig.count("XLEN next"), 3);
 }

@@ -188,6 +188,8 @@ fn an_ordered_group_takes_over_from_very_many_dead_consumers_in_a_few_scripts() 
     reads.cmd("XGROUP").arg(("CREATE", "orders", "workers", 0));
     (0..3000)
         .for_each(|n| _ = reads.cmd("XREADGROUP").arg(("GROUP", "workers", n, "COUNT", 1, "STREAMS", "orders", ">")));
+    (0..3000)
+        .for_each(|n| _ = reads.cmd("HSET").arg(("{orders}:workers:info", format!("terms:{n}"), "3600000 0 ordered")));
     reads.exec(&mut rig.connect().unwrap()).unwrap();
     let _worker = ordered_worker(&rig, "a", patient);
     rig.expect_once(0..3000);

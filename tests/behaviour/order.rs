@@ -111,6 +111,8 @@ fn what_a_former_owner_reads_late_still_runs_first() {
     until("it is reading", || rig.is_read());
     let mut late = redis::pipe();
     late.atomic()
+        .cmd("HSET")
+        .arg(("{orders}:workers:info", "terms:former", "3600000 0 ordered"))
         .cmd("XADD")
         .arg(("orders", "*", "n", 0))
         .cmd("XREADGROUP")

@@ -268,3 +268,23 @@ fn a_unit_test_reads_an_output_and_build_refuses_one_with_noack() {
     let error = setup.builder(&Journal::default()).configure(work_and_pass_on, Options::noack).build().unwrap_err();
     assert_has(error, &["`Output` is for a group or a cursor"]);
 }
+
+#[test]
+fn a_run_that_is_over_a_limit_is_not_retried() {
+    #[stream_handler(stream = "orders", group = "workers", retry = Fixed::new(ms(1)))]
+    async fn flood(task: Task, output: &mut Output) -> anyhow::Result<()> {
+        match task.n {
+            0 => (0..10_001).try_for_each(|_| output.send("next", Message::new())),
+            1 => output.send("next", Message::new().header("large", "x".repeat(20_000))),
+            2 => output.schedule("next", "", SECOND, Message::new()),
+            _ => output.publish("next", &7),
+        }
+        .map_err(|error| anyhow::Error::from(error).context("cannot pass it on"))
+    }
+
+    let rig = Rig::start();
+    rig.add_many(0..4, "");
+    Rig::drain_with(rig.bare().register(flood));
+    let ends = Vec::from_iter(rig.dead().iter().map(|it| format!("{} {}", it["_dead.reason"], it["_dead.deliveries"])));
+    assert_eq!(ends, ["permanent 1"; 4]);
+}

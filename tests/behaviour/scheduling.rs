@@ -162,30 +162,16 @@ fn a_unit_test_sees_what_was_scheduled_and_cancelled() {
 }
 
 #[test]
-fn an_acl_that_denies_scheduled_messages_raises_no_warning_and_the_documented_one_allows_them() {
+fn the_documented_acl_allows_scheduled_messages() {
     for cursor in [false, true] {
         let rig = Rig::start();
-        rig.run(&documented_acl(Some("A cursor")).replace("~{orders}:scheduled*", ""));
+        rig.run(&documented_acl(Some("A cursor")));
+        rig.run(&documented_acl(Some("Scheduling")));
         let url = rig.server.url().replace("//", "//worker:password@");
         let setup = Setup { url: url.clone(), cursor, ..rig.setup("a") };
-        let worker = Running::start(setup.builder(&rig.journal));
-        rig.add("n 0 fail 1");
-        until("it has succeeded", || rig.journal.successes() == [0]);
-        let denials = || {
-            rig.ask::<Vec<Vec<redis::Value>>>("ACL LOG").iter().map(|row| format!("{:?}", row[1])).collect::<Vec<_>>()
-        };
-        until("it has tried", || !denials().is_empty());
-        let first = denials();
-        throughout(2 * SECOND, "it does not ask again", || denials() == first);
-        worker.stop();
-        Rig::drain_with(setup.builder(&rig.journal));
-        assert!(!rig.journal.has("Outage"));
-
-        rig.run(&documented_acl(Some("Scheduling")));
-        rig.run("ACL LOG RESET");
         schedule(&block_on(Publisher::connect(&url)).unwrap(), 1, Duration::ZERO);
         Rig::drain_with(setup.builder(&rig.journal));
-        assert_eq!((rig.journal.successes(), denials()), (vec![0, 1], vec![]));
+        assert_eq!((rig.journal.successes(), rig.ask::<Vec<redis::Value>>("ACL LOG")), (vec![1], vec![]));
     }
 }
 

@@ -122,3 +122,24 @@ fn a_full_server_still_lets_a_waiting_entry_become_due() {
     rig.run(&format!("ZREM {{orders}}:workers:retry {second}"));
     expect_all(&rig, 2);
 }
+
+#[test]
+fn a_worker_creates_its_group_on_a_full_server_and_frees_it() {
+    for (ordered, partitions) in [(false, None), (true, None), (false, Some(2))] {
+        let rig = Rig::start();
+        let padded = |n| Fields.encode(&Task::numbered(n)).unwrap().field("padding", "x".repeat(32 << 10));
+        let publisher = rig.publisher();
+        match partitions {
+            Some(count) => {
+                block_on(publisher.partitioned("orders", count).send_all((0..400).map(|n| (n.to_string(), padded(n)))))
+            }
+            None => block_on(publisher.send_all("orders", (0..400).map(padded))),
+        }
+        .unwrap();
+        rig.run("CONFIG SET maxmemory 8mb");
+        let _worker =
+            Running::start(Setup { ordered, partitions, keep: Some(10), ..rig.setup("a") }.builder(&rig.journal));
+        expect_all(&rig, 400);
+        until("the server takes writes again", || rig.try_ask::<()>("SET room 1").is_ok());
+    }
+}

@@ -55,7 +55,7 @@ fn mounts(builder: Builder) -> Vec<String> {
 fn a_stream_after_the_name_chooses_one_mount() {
     let builder =
         ["eu", "US"].iter().fold(offline(), |builder, name| builder.register_with(work, |it| it.stream(*name)));
-    let text = r#"{"work": {"group": "all"}, "work@eu": {"enabled": false}, "work@us": {"group": 7}}"#;
+    let text = r#"{"work": {"group": "all"}, "work@eu": {"enabled": false}, "work@us": {"group": "7"}}"#;
     assert_eq!(mounts(builder.settings(json(text))), ["work orders all", "work US 7"]);
 }
 
@@ -78,5 +78,25 @@ fn a_mistake_in_the_settings_is_an_error_that_says_what_to_write() {
         (r#"{"work": {"buffer": 5}}"#, "`buffer` is for a channel handler"),
     ] {
         assert_has(offline().settings(json(text)).build().unwrap_err(), &[advice]);
+    }
+}
+
+#[test]
+fn a_blank_setting_is_not_set() {
+    let blank = r#"{"work": {"dedupe": null, "idle": "", "group": " ", "enabled": null, "retention": {"max_age": ""}},
+        "work@orders": null}"#;
+    let rig = Rig::start();
+    rig.add_many([0, 0], "_event_id same");
+    Rig::drain_with(rig.builder("a", |it| it.dedupe(60 * SECOND)).settings(serde_json::from_str(blank).unwrap()));
+    assert_eq!(rig.journal.run_count(), 1);
+}
+
+#[test]
+fn a_name_that_a_loader_has_made_a_number_is_refused() {
+    for name in ["stream", "group", "cursor", "dead_letter", "limit"] {
+        for value in ["7", "1.5", "true"] {
+            let settings = json(&format!(r#"{{"work": {{"{name}": {value}}}}}"#));
+            assert_has(offline().settings(settings).build().unwrap_err(), &[name, "quotes"]);
+        }
     }
 }

@@ -219,16 +219,45 @@ mod postgres {
     }
 
     #[test]
-    fn a_commit_wakes_the_relay_and_a_late_one_is_not_skipped() {
+    fn events_of_transactions_that_touch_one_row_come_in_commit_order() {
+        let rig = Rig::start();
+        let (_server, pool) = connect(&rig);
+        block_on(sqlx::raw_sql(include_str!("format/v1/postgres.sql")).execute(&pool)).unwrap();
+        block_on(sql::migrate(&pool)).unwrap();
+        block_on(sqlx::raw_sql("CREATE TABLE charges (n BIGINT); INSERT INTO charges VALUES (0)").execute(&pool))
+            .unwrap();
+        let [mut a, mut b] = [(); 2].map(|()| block_on(pool.begin()).unwrap());
+        (1..=2).for_each(|n| _ = block_on(sql::publish(&mut a, "prices", &Task::numbered(n))).unwrap());
+        block_on(sql::publish(&mut b, "prices", &Task::numbered(3))).unwrap();
+        for (mut transaction, n) in [(b, 3), (a, 2)] {
+            block_on(query("UPDATE charges SET n = $1").bind(n).execute(&mut *transaction)).unwrap();
+            block_on(transaction.commit()).unwrap();
+        }
+        Rig::drain_with(rig.bare().outbox_relay(pool.clone()));
+        assert_eq!((published(&rig, "prices"), numbers(&pool, "SELECT n FROM charges")), (vec![3, 1, 2], vec![2]));
+    }
+
+    #[test]
+    fn a_transaction_with_an_event_takes_no_lock_that_all_commits_share() {
+        let rig = Rig::start();
+        let (server, pool) = prepared(&rig);
+        let mut listener = block_on(sqlx::postgres::PgListener::connect_with(&pool)).unwrap();
+        block_on(listener.listen_all(["stream_runtime_outbox", "end"])).unwrap();
+        commit(&pool, "orders", [1]);
+        block_on(query("NOTIFY \"end\"").execute(&pool)).unwrap();
+        assert_eq!(block_on(async move { listener.recv().await }).unwrap().channel(), "end");
+        drop(server);
+    }
+
+    #[test]
+    fn a_commit_is_published_soon_and_a_late_one_is_not_skipped() {
         let rig = Rig::start();
         let (_server, pool) = prepared(&rig);
         let (_relay, mut slow) = (relay(&rig, &pool).ready(), block_on(pool.begin()).unwrap());
         block_on(sql::publish(&mut slow, "orders", &Task::numbered(9))).unwrap();
         for n in 0..3 {
             commit(&pool, "orders", [n]);
-            within(SECOND + SLACK, "it is published long before the next poll", || {
-                published(&rig, "orders").contains(&n)
-            });
+            within(SECOND + SLACK, "it is published", || published(&rig, "orders").contains(&n));
         }
         block_on(slow.commit()).unwrap();
         until("the late one is published", || published(&rig, "orders") == [0, 1, 2, 9]);

@@ -52,8 +52,14 @@ fn dead_letters_are_chosen_by_their_payload_or_their_exact_error() {
     let rig = with_letters(30);
     rig.add_letter(99, "error", &[(b"n", b"\xff")]);
     let count = |filter: &str| at(&rig.server.url(), &format!("dead export orders workers {filter}")).lines().count();
-    let filters = ["--text CUSTOMER-2", "--field n=2", "--field n=2 --field customer=-2@", "--exact-error error"];
-    assert_eq!(filters.map(count), [11, 12, 1, 1]);
+    let filters = [
+        "--field n=2",
+        "--text CUSTOMER-2",
+        "--field-contains n=2",
+        "--field n=2 --field-contains customer=-2@",
+        "--exact-error error",
+    ];
+    assert_eq!(filters.map(count), [1, 11, 12, 1, 1]);
     assert_eq!(command(&rig.server.url(), "dead show orders workers 99-0 --raw n").output().unwrap().stdout, b"\xff");
 }
 
@@ -70,4 +76,63 @@ fn an_interrupted_replay_says_how_many_it_has_taken() {
         said,
         &[&format!("stopped; dead letters replayed so far: {};", rig.count("XLEN {orders}:workers:replay"))],
     );
+}
+
+#[test]
+fn nothing_in_a_file_is_changed_or_dropped_without_a_word() {
+    let rig = Rig::start();
+    let publish = |text: &str| said(&mut command(&rig.server.url(), "publish orders --file -"), text);
+    for (text, cause) in [
+        (r#"{"fields":{"id":1,"sku":null}}"#, r#""sku" is null"#),
+        (r#"{"fields":[["id",1]],"headers":{"tenant":null}}"#, r#""tenant" is null"#),
+        (r#"{"fields":{"id":1},"eventId":"e-1"}"#, "eventId"),
+        (r#"{"fields":{"id":1},"headers":[["a","1"],["a","2"]]}"#, "twice"),
+        (r#"{"fields":{"id":"\ud800"}}"#, "surrogate"),
+    ] {
+        assert_has(publish(text), &["nothing was published", cause, "[exit 2]"]);
+    }
+    assert_has(publish(r#"{"fields":{"b":1,"a":2,"b":3},"partition":2}"#), &["Published as", "has no partitions"]);
+    let fields = Vec::from_iter(rig.entries("orders").remove(0).1.into_iter().map(|(name, value)| name + &value));
+    assert_eq!(fields, ["b1", "a2", "b3"]);
+}
+
+#[test]
+fn an_export_that_powershell_has_saved_is_published() {
+    let rig = with_letters(1);
+    rig.add_letter(2, "error", &[(b"name", "Bjørn 😀".as_bytes())]);
+    let export = format!("\u{feff}{}", at(&rig.server.url(), "dead export orders workers --all").replace('\n', "\r\n"));
+    for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+        std::fs::write(rig.gate("file"), Vec::from_iter(export.encode_utf16().flat_map(to_bytes))).unwrap();
+        assert_eq!(
+            at(&rig.server.url(), &format!("publish again --file {}", rig.gate("file"))),
+            "Entries published: 2.\n"
+        );
+        assert_eq!(rig.entries("again").pop().unwrap().1[0].1, "Bjørn 😀");
+    }
+}
+
+#[test]
+fn a_purge_by_field_takes_only_equal_values() {
+    let rig = with_letters(0);
+    (1..).zip(["42", "142", "420", "42 "]).for_each(|(n, user)| rig.add_letter(n, "", &[(b"user", user.as_bytes())]));
+    assert_eq!(at(&rig.server.url(), "dead purge orders workers --field user=42 --yes"), "Dead letters purged: 1.\n");
+    assert_eq!(block_on(rig.group().purge(&Filter::all().field("user", "4"), drop)).unwrap(), 0);
+    assert_eq!(Vec::from_iter(rig.dead().iter().map(|letter| letter["user"].clone())), ["142", "420", "42 "]);
+}
+
+#[test]
+fn letters_that_a_reader_of_the_dead_letters_still_needs_are_spared_unless_forced() {
+    for action in ["purge --yes", "replay"] {
+        let rig = with_letters(6);
+        let run = |flags| at(&rig.server.url(), &format!("dead {action} orders workers --all {flags}"));
+        rig.run("XGROUP CREATE {orders}:workers:dead archive 0");
+        rig.run("XREADGROUP GROUP archive a COUNT 5 STREAMS {orders}:workers:dead >");
+        rig.run("XACK {orders}:workers:dead archive 1000000-1 3000000-1 4000000-1 5000000-1");
+        rig.run("HSET {orders}:workers:dead:cursors pager 4000000-1");
+        for flags in ["--dry-run", ""] {
+            assert_has(run(flags), &["ed: 3.", "spared: 3", "group archive", "cursor pager", "--force", "[exit 1]"]);
+        }
+        assert_eq!(Vec::from_iter(rig.dead().iter().map(|letter| letter["n"].clone())), ["2", "5", "6"]);
+        assert!(run("--force").contains("ed: 3.") && rig.dead().is_empty());
+    }
 }

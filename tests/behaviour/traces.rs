@@ -1,6 +1,6 @@
 use std::sync::{Arc, Mutex};
 
-use opentelemetry::trace::{TraceContextExt, TraceId, TracerProvider};
+use opentelemetry::trace::{SpanId, SpanKind, Status, TraceContextExt, TraceId, TracerProvider};
 use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::trace::{SdkTracerProvider, SpanData, SpanExporter};
 use tracing::Instrument;
@@ -29,7 +29,7 @@ fn runs_traced_during(work: impl FnOnce()) -> Vec<SpanData> {
     // With only one subscriber, tracing asks just the thread that first reaches a span whether it is wanted.
     let _second = tracing::Dispatch::new(tracing_subscriber::registry());
     work();
-    exported.0.lock().unwrap().iter().filter(|span| span.name == "run").cloned().collect()
+    exported.0.lock().unwrap().iter().filter(|span| span.name.starts_with("process ")).cloned().collect()
 }
 
 fn drain(builder: Builder) {
@@ -93,4 +93,32 @@ fn a_trace_goes_on_through_an_output() {
     let runs = runs_traced_during(|| drain(rig.bare().register(note_order).register(decline)));
     let traces = Vec::from_iter(runs.iter().map(|span| span.span_context.trace_id().to_string()));
     assert_eq!(traces, ["0af7651916cd43dd8448eb211c80319c"; 3]);
+}
+
+#[test]
+fn a_run_is_a_consumer_span_that_shows_its_failure_and_a_batch_links_to_its_entries() {
+    #[stream_handler(stream = "rows", group = "workers", batch = 10, batch_wait = "100ms")]
+    async fn insert(_: Vec<Entry>) {}
+
+    let rig = Rig::start();
+    ["n 1 fail 1 how permanent", "n 2 fail 1 how panic", "n x"].iter().for_each(|fields| _ = rig.add(fields));
+    for trace in ["1", "2"] {
+        rig.run(&format!("XADD rows * traceparent 00-{}-b7ad6b7169203331-01", trace.repeat(32)));
+    }
+    let runs = runs_traced_during(|| drain(rig.builder("a", same).register(insert)));
+    let ending = |span: &SpanData| {
+        let kind = span.attributes.iter().find(|it| it.key.as_str() == "error.type").map(|it| it.value.to_string());
+        assert_eq!(
+            (&span.span_kind, matches!(span.status, Status::Error { .. })),
+            (&SpanKind::Consumer, kind.is_some())
+        );
+        format!("{} {}", span.name, kind.unwrap_or_default())
+    };
+    let mut endings = Vec::from_iter(runs.iter().map(ending));
+    endings.sort();
+    let expected = ["orders ", "orders error", "orders panic", "orders undecodable", "rows "];
+    assert_eq!(endings, expected.map(|ending| format!("process {ending}")));
+    let batch = runs.iter().find(|span| span.name == "process rows").unwrap();
+    let links = Vec::from_iter(batch.links.iter().map(|link| link.span_context.trace_id().to_string()));
+    assert_eq!((links, batch.parent_span_id), (vec!["1".repeat(32), "2".repeat(32)], SpanId::INVALID));
 }

@@ -17,7 +17,8 @@ fn the_same_works_in_firefox() {
 fn find_and_replay(browser: &Browser) {
     let (mut rig, group) = (Rig::start(), "night\nshift <b>");
     let admin = rig.admin();
-    let site = Site::serve(|| axum::Router::new().nest("/ops", Dashboard::new(admin).router()));
+    let site =
+        Site::serve(|| axum::Router::new().nest("/ops", Dashboard::new(admin).behind_own_authentication().router()));
     browser.send("/url", json!({ "url": format!("{}/ops", site.url) }));
     browser.shows("There is no stream yet");
 
@@ -58,7 +59,7 @@ fn after_a_purge_and_back_no_tick_has_moved_to_another_letter() {
     rig.add_many(0..6, "fail 1 how permanent");
     rig.drain(|options| options.concurrency(1));
     let (browser, admin) = (Browser::phone(), rig.admin());
-    let site = Site::serve(|| Dashboard::new(admin).router());
+    let site = Site::serve(|| Dashboard::new(admin).behind_own_authentication().router());
     browser.send("/url", json!({ "url": format!("{}/dead?stream=orders&group=workers", site.url) }));
     let ticked = || browser.value("Array.from(document.querySelectorAll('input:checked'), (it) => it.value)");
     for _ in 0..3 {
@@ -160,4 +161,37 @@ fn a_large_replay_runs_once_after_a_double_click_goes_on_when_its_page_is_left_a
         "{text}"
     );
     assert!(left > 0 && left + replayed() == 30_000);
+}
+
+#[test]
+fn the_button_that_purges_does_not_take_the_place_of_the_link_that_looks_again() {
+    let rig = Rig::start();
+    rig.add_letters(30_000);
+    let proxy = Proxy::to(rig.server.port());
+    for browser in [Browser::desktop(), Browser::phone()] {
+        proxy.set_speed(ms(100), None);
+        let site = serve(&proxy.url());
+        browser.open(&format!("{}/confirm?{OF}&action=purge-all&key=&id=7-0", site.url), "match so far");
+        let link_ends = browser.value("document.querySelector('a[rel=refresh]').getBoundingClientRect().bottom");
+        browser.shows("Purge 1 dead letter?");
+        let button_begins = browser.value("document.querySelector('main button').getBoundingClientRect().top");
+        assert!(button_begins.as_f64().unwrap() > link_ends.as_f64().unwrap() + 40.0, "{button_begins} {link_ends}");
+    }
+}
+
+#[test]
+fn the_search_form_shows_only_the_search_that_all_that_match_means() {
+    let rig = Rig::start();
+    rig.add_letters(30);
+    let (browser, site) = (Browser::desktop(), serve(&rig.server.url()));
+    let can_purge_all = || browser.value("document.querySelector('[value=purge-all]').disabled") == false;
+    browser.open(&format!("{}/dead?{OF}", site.url), "Newest first");
+    browser.click("[name=text]", 1);
+    browser.press("customer-7@");
+    assert!(!can_purge_all());
+    browser.click("form[role=search] button", 1);
+    browser.shows("1 match");
+    browser.send("/back", json!({}));
+    browser.shows("customer-30@");
+    assert!(browser.value("document.querySelector('[name=text]').value") == "" && can_purge_all());
 }

@@ -19,6 +19,6 @@ mod prelude {
 
     pub fn serve(redis_url: &str) -> Site {
         let admin = block_on(Admin::connect(redis_url)).unwrap();
-        Site::serve(|| Dashboard::new(admin).router())
+        Site::serve(|| Dashboard::new(admin).behind_own_authentication().router())
     }
 }

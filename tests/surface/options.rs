@@ -35,6 +35,7 @@ const STREAM: &[Setting] = &[
     ("noack", Options::noack),
     ("cursor = NAME", |it| it.cursor("c")),
     ("stop_on_gap", Options::stop_on_gap),
+    ("skip_gaps", Options::skip_gaps),
     ("dedupe = TIME", |it| it.dedupe(MINUTE)),
     ("inbox_window = TIME", |it| it),
     ("partitions = 2", |it| it.partitions(2)),

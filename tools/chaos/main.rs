@@ -1,7 +1,6 @@
 //! Runs worker processes under seeded faults, and checks from outside that every promise held.
 //!
-//! `chaos [seed] [entries] [faults] [story]`. If `RELEASED_WORKER` names the `worker` program of an earlier release,
-//! every second process that a story starts is that program.
+//! `chaos [seed] [entries] [faults] [story]`
 
 mod bank;
 mod channel;
@@ -43,13 +42,7 @@ enum Role {
 
 impl Role {
     fn spawn(&self, journal: &Journal) -> Process {
-        static IS_RELEASED_NEXT: AtomicBool = AtomicBool::new(true);
-        match (self, std::env::var_os("RELEASED_WORKER")) {
-            (Self::Worker(setup), Some(program)) if IS_RELEASED_NEXT.fetch_not(Relaxed) => {
-                Process::spawn(program, setup, journal)
-            }
-            _ => Process::spawn(std::env::current_exe().unwrap(), self, journal),
-        }
+        Process::spawn(std::env::current_exe().unwrap(), self, journal)
     }
 
     fn play(self) -> anyhow::Result<()> {

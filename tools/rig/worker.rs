@@ -188,6 +188,18 @@ impl Process {
         }
     }
 
+    /// The processor time that it has used, as Linux or else `ps` counts it.
+    pub fn cpu_time(&self) -> Duration {
+        let id = self.child.id().to_string();
+        if let Ok(stat) = std::fs::read_to_string(format!("/proc/{id}/stat")) {
+            let user_and_system = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
+            return ms(10 * user_and_system.map(|ticks| ticks.parse::<u64>().unwrap()).sum::<u64>());
+        }
+        let time = String::from_utf8(Command::new("ps").args(["-o", "time=", "-p", &id]).output().unwrap().stdout);
+        let parts = time.unwrap().trim().split(':').fold(0.0, |sum, part| 60.0 * sum + part.parse::<f64>().unwrap());
+        Duration::from_secs_f64(parts)
+    }
+
     /// Whether it exited in success, once it has exited.
     pub fn exit(&mut self) -> Option<bool> {
         self.child.try_wait().unwrap().map(|status| status.success())

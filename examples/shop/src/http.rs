@@ -12,7 +12,7 @@ use stream_runtime::{Admin, Dashboard, Handle};
 use crate::carts;
 use crate::orders::{self, NewOrder};
 
-pub fn routes(database: SqlitePool, handle: Handle, metrics: PrometheusHandle, admin: Admin) -> Router {
+pub fn routes(database: SqlitePool, handle: Handle, metrics: PrometheusHandle) -> Router {
     let probe = |check: fn(&Handle) -> bool| {
         let handle = handle.clone();
         get(async move || if check(&handle) { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE })
@@ -24,8 +24,12 @@ pub fn routes(database: SqlitePool, handle: Handle, metrics: PrometheusHandle, a
         .route("/health/ready", probe(Handle::is_ready))
         .route("/health/live", probe(Handle::is_alive))
         .route("/metrics", get(async move || metrics.render()))
-        .nest_service("/dashboard", Dashboard::new(admin).router::<()>())
         .with_state(database)
+}
+
+/// The dashboard shows every order and can purge dead letters, so beside public routes it needs a token.
+pub fn dashboard(admin: Admin, token: &str) -> Router {
+    Router::new().nest_service("/dashboard", Dashboard::new(admin).token(token).router::<()>())
 }
 
 #[derive(Deserialize)]

@@ -2,7 +2,7 @@
 
 mod billing;
 pub mod carts;
-mod http;
+pub mod http;
 pub mod orders;
 pub mod payments;
 mod report;
@@ -14,7 +14,7 @@ use std::time::Duration;
 use metrics_exporter_prometheus::PrometheusHandle;
 use sqlx::SqlitePool;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode};
-use stream_runtime::{Admin, Runtime, Settings, sql};
+use stream_runtime::{Runtime, Settings, sql};
 
 use crate::carts::RemindAfter;
 use crate::payments::PaymentService;
@@ -39,8 +39,8 @@ impl Shop {
             .settings(self.handlers)
             .discover()
             .build()?;
-        let admin = Admin::connect(&self.redis_url).await?;
-        let routes = http::routes(self.database, runtime.handle(), self.metrics, admin);
+
+        let routes = http::routes(self.database, runtime.handle(), self.metrics);
         Ok((runtime, routes))
     }
 }

@@ -12,6 +12,8 @@ use stream_runtime::{Admin, GateState, TestServer};
 
 static METRICS: LazyLock<PrometheusHandle> = LazyLock::new(|| PrometheusBuilder::new().install_recorder().unwrap());
 
+const TOKEN: &str = "secret";
+
 struct OpenShop {
     url: String,
     database: SqlitePool,
@@ -37,8 +39,9 @@ impl OpenShop {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         tokio::spawn(runtime.run_until(std::future::pending::<()>()));
-        tokio::spawn(axum::serve(listener, routes).into_future());
         let admin = Admin::connect(redis.url()).await.unwrap();
+        let routes = routes.merge(shop::http::dashboard(admin.clone(), TOKEN));
+        tokio::spawn(axum::serve(listener, routes).into_future());
         let shop = Self { url, database, payments, admin, _resources: (redis, folder) };
         until("the shop is ready", async || shop.get("/health/ready").is_some()).await;
         shop
@@ -126,5 +129,12 @@ async fn operators_find_probes_metrics_and_the_dashboard_on_the_same_server() {
     let shop = OpenShop::start(json!({})).await;
     assert!(shop.get("/health/live").is_some());
     assert!(shop.get("/metrics").unwrap().contains("stream_runtime_connected"));
-    until("the dashboard lists billing", async || shop.get("/dashboard/").unwrap().contains("billing")).await;
+    assert_eq!(shop.get("/dashboard/overview"), None);
+    let overview = || {
+        ureq::get(format!("{}/dashboard/overview", shop.url)).header("Authorization", format!("Bearer {TOKEN}")).call()
+    };
+    until("the dashboard lists billing", async || {
+        overview().unwrap().body_mut().read_to_string().unwrap().contains("billing")
+    })
+    .await;
 }

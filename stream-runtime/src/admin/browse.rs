@@ -10,7 +10,7 @@ use super::dead::{count_error, ranked};
 use super::{ErrorCount, GroupAdmin, Letter};
 use crate::Error;
 use crate::entry::{Entry, EntryId};
-use crate::store::admin::next_page_size;
+use crate::store::admin::{LetterAction, Removed, next_page_size};
 use crate::store::group::GroupStore;
 
 pub(crate) const SAMPLE: usize = 1000;
@@ -85,15 +85,22 @@ impl GroupAdmin {
         Ok(group.store.entry(&group.keys.dead, id).await?.and_then(|stored| Letter::open(group, &stored, now)))
     }
 
-    /// Replays or purges one letter, and returns whether it was still there.
+    /// Replays or purges one letter, if it is still there.
     pub(crate) async fn remove_letter(
         &self,
         position @ (partition, id): LetterPosition,
-        replay: bool,
-    ) -> Result<bool, Error> {
+        action: LetterAction,
+        is_forced: bool,
+    ) -> Result<Removed, Error> {
         let (Some(store), Some(_)) = (self.store_of(partition), self.letter_at(position, 0).await?) else {
-            return Ok(false);
+            return Ok(Removed::default());
         };
-        Ok(if replay { store.replay(&[id]).await? } else { store.purge(&[id]).await? } > 0)
+        Ok(store.remove_letters(&[id], action, is_forced).await?)
+    }
+
+    /// Whether a group or a cursor reads the dead letters, so that a replay or a purge may spare some.
+    pub(crate) async fn are_letters_read(&self) -> Result<bool, Error> {
+        let streams = try_join_all(Vec::from_iter(self.partitions.iter().map(|it| it.store.describe(&it.keys.dead))));
+        Ok(streams.await?.iter().any(|dead| !dead.groups.is_empty() || !dead.cursors.is_empty()))
     }
 }

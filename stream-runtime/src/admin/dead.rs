@@ -12,7 +12,7 @@ use super::{Filter, GroupAdmin, Pages};
 use crate::Error;
 use crate::entry::{DeadLetter, Entry, EntryId};
 use crate::store::Prefix;
-use crate::store::admin::next_page_size;
+use crate::store::admin::{LetterAction, Removed, next_page_size};
 use crate::store::group::GroupStore;
 use crate::store::keys::Keys;
 use crate::store::partitions::Partition;
@@ -82,6 +82,8 @@ pub struct Progress {
     pub total: u64,
     /// How many dead letters it has replayed or purged.
     pub removed: u64,
+    /// How many it has left, since a group or a cursor on the dead-letter stream has not finished with them.
+    pub spared: u64,
 }
 
 struct Page {
@@ -148,10 +150,10 @@ impl GroupAdmin {
     /// How many letters [`replay`](Self::replay) or [`purge`](Self::purge) would take now. It fails as they do for an
     /// ambiguous id.
     pub async fn count_dead_letters(&self, filter: &Filter, progress: impl FnMut(Progress)) -> Result<u64, Error> {
-        self.inspect_chosen(filter, progress, drop).await
+        self.remove(filter, progress, LetterAction::Count).await
     }
 
-    /// Shows each chosen letter to `look`, and returns how many there are.
+    /// Shows each chosen letter to `look`, and returns how many there are. It fails for an ambiguous id.
     pub(crate) async fn inspect_chosen(
         &self,
         filter: &Filter,
@@ -179,17 +181,26 @@ impl GroupAdmin {
     ///
     /// Each is moved in one step, so an interruption or a second operator loses and repeats nothing. If the filter
     /// has an id that chooses letters in several partitions, nothing is moved: name the [`partition`](Self::partition).
+    ///
+    /// It spares the letters that a group or a cursor on the dead-letter stream has pending or unread, unless the filter has
+    /// [`force`](Filter::force).
     pub async fn replay(&self, filter: &Filter, progress: impl FnMut(Progress)) -> Result<u64, Error> {
-        self.remove(filter, progress, true).await
+        self.remove(filter, progress, LetterAction::Replay).await
     }
 
-    /// Deletes them for good, and returns how many. It refuses an ambiguous id as [`replay`](Self::replay) does.
+    /// Deletes them for good, and returns how many. It spares letters and refuses an ambiguous id as
+    /// [`replay`](Self::replay) does.
     pub async fn purge(&self, filter: &Filter, progress: impl FnMut(Progress)) -> Result<u64, Error> {
-        self.remove(filter, progress, false).await
+        self.remove(filter, progress, LetterAction::Purge).await
     }
 
-    async fn remove(&self, filter: &Filter, mut progress: impl FnMut(Progress), replay: bool) -> Result<u64, Error> {
-        let mut removal = self.begin_removal(filter, replay).await?;
+    async fn remove(
+        &self,
+        filter: &Filter,
+        mut progress: impl FnMut(Progress),
+        action: LetterAction,
+    ) -> Result<u64, Error> {
+        let mut removal = self.begin_removal(filter, action).await?;
         loop {
             progress(removal.progress());
             if !removal.step().await? {
@@ -200,19 +211,29 @@ impl GroupAdmin {
 
     /// A [`replay`](Self::replay) that the caller takes step by step, and may stop between two.
     pub async fn begin_replay(&self, filter: &Filter) -> Result<Removal, Error> {
-        self.begin_removal(filter, true).await
+        self.begin_removal(filter, LetterAction::Replay).await
     }
 
     /// A [`purge`](Self::purge) that the caller takes step by step, and may stop between two.
     pub async fn begin_purge(&self, filter: &Filter) -> Result<Removal, Error> {
-        self.begin_removal(filter, false).await
+        self.begin_removal(filter, LetterAction::Purge).await
     }
 
-    pub(crate) async fn begin_removal(&self, filter: &Filter, replay: bool) -> Result<Removal, Error> {
+    /// Takes the steps of a replay or a purge, and changes nothing.
+    pub async fn begin_dry_run(&self, filter: &Filter) -> Result<Removal, Error> {
+        self.begin_removal(filter, LetterAction::Count).await
+    }
+
+    pub(crate) async fn begin_removal(&self, filter: &Filter, action: LetterAction) -> Result<Removal, Error> {
         if filter.ids.is_some() && self.partitions.len() > 1 {
-            self.count_dead_letters(filter, drop).await?;
+            self.inspect_chosen(filter, drop, drop).await?;
         }
-        Ok(Removal { walk: self.walk(filter, drop as fn(Progress)).await?, replay })
+        Ok(Removal {
+            walk: self.walk(filter, drop as fn(Progress)).await?,
+            action,
+            is_forced: filter.is_forced,
+            held_by: BTreeSet::new(),
+        })
     }
 
     async fn walk<F>(&self, filter: &Filter, report: F) -> Result<Walk<F>, Error> {
@@ -227,7 +248,9 @@ impl GroupAdmin {
 /// A replay or a purge that is under way. Dropping it between two steps stops it.
 pub struct Removal {
     walk: Walk<fn(Progress)>,
-    replay: bool,
+    action: LetterAction,
+    is_forced: bool,
+    held_by: BTreeSet<String>,
 }
 
 impl Removal {
@@ -238,10 +261,17 @@ impl Removal {
         let Some(Page { store, letters, .. }) = self.walk.next().await? else { return Ok(false) };
         let ids: Vec<_> = letters.iter().map(|letter| letter.letter_id).collect();
         if !ids.is_empty() {
-            self.walk.progress.removed +=
-                if self.replay { store.replay(&ids).await? } else { store.purge(&ids).await? };
+            let Removed { taken, spared, held_by } = store.remove_letters(&ids, self.action, self.is_forced).await?;
+            self.walk.progress.removed += taken;
+            self.walk.progress.spared += spared;
+            self.held_by.extend(held_by);
         }
         Ok(true)
+    }
+
+    /// For whom it has spared letters so far, each as `group <name>` or `cursor <name>`.
+    pub fn held_by(&self) -> impl Iterator<Item = &str> {
+        self.held_by.iter().map(String::as_str)
     }
 
     /// How far it has come.

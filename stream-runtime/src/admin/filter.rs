@@ -22,6 +22,9 @@ pub struct Filter {
     error: String,
     /// Each text to find, and the one field that is to have it, if any.
     texts: Vec<(Option<String>, String)>,
+    /// Each name, and the value that it must have.
+    values: Vec<(String, Vec<u8>)>,
+    pub(super) is_forced: bool,
     key: Option<String>,
     older_than: Duration,
     newer_than: Duration,
@@ -45,6 +48,8 @@ impl Filter {
             reason: None,
             error: String::new(),
             texts: Vec::new(),
+            values: Vec::new(),
+            is_forced: false,
             key: None,
             older_than,
             newer_than,
@@ -79,8 +84,14 @@ impl Filter {
         self
     }
 
+    /// Those whose field or header of this name is equal to this value, byte for byte.
+    pub fn field(mut self, name: impl Into<String>, value: impl AsRef<str>) -> Self {
+        self.values.push((name.into(), value.as_ref().into()));
+        self
+    }
+
     /// Those that hold this text, in any case, in the field or header of this name.
-    pub fn field(mut self, name: impl Into<String>, text: impl AsRef<str>) -> Self {
+    pub fn field_contains(mut self, name: impl Into<String>, text: impl AsRef<str>) -> Self {
         self.texts.push((Some(name.into()), folded(text.as_ref())));
         self
     }
@@ -100,6 +111,12 @@ impl Filter {
         Self { newer_than: age, ..self }
     }
 
+    /// Lets a replay or a purge also take the letters that a group or a cursor on the dead-letter stream has not finished
+    /// with. By default those are spared.
+    pub fn force(self) -> Self {
+        Self { is_forced: true, ..self }
+    }
+
     pub(crate) fn matches(&self, Letter { letter, age, letter_id, partition }: &Letter) -> bool {
         let is_early_enough = |last: &BTreeMap<_, _>| Some(letter_id) <= last.get(&partition.unwrap_or(0));
         self.ids.as_ref().is_none_or(|ids| ids.contains(&letter.entry.id()))
@@ -109,6 +126,7 @@ impl Filter {
             && (self.error.is_empty() || folded(&letter.error).contains(&self.error))
             && self.last_letters.as_ref().is_none_or(is_early_enough)
             && self.error_digest.as_ref().is_none_or(|wanted| *wanted == digest(&letter.error))
+            && self.values.iter().all(|(name, value)| values_of(&letter.entry).any(|it| it == (name.as_bytes(), value)))
             && self.texts.iter().all(|(name, text)| holds(&letter.entry, name.as_deref(), text))
     }
 }
@@ -119,10 +137,14 @@ fn folded(text: &str) -> String {
     if text.contains('\r') { text.replace('\r', "") } else { text }
 }
 
-fn holds(entry: &Entry, only: Option<&str>, wanted: &str) -> bool {
+/// The names and values of its fields, its headers and its event id.
+fn values_of(entry: &Entry) -> impl Iterator<Item = (&[u8], &[u8])> {
     let event_id = entry.hidden(EVENT_ID).map(|id| (EVENT_ID.as_bytes(), id));
-    let mut values = entry.fields().chain(entry.headers()).chain(event_id);
-    values.any(|(name, value)| only.is_none_or(|only| only.as_bytes() == name) && value_holds(value, wanted))
+    entry.fields().chain(entry.headers()).chain(event_id)
+}
+
+fn holds(entry: &Entry, only: Option<&str>, wanted: &str) -> bool {
+    values_of(entry).any(|(name, value)| only.is_none_or(|only| only.as_bytes() == name) && value_holds(value, wanted))
 }
 
 /// Many producers write `ø` in JSON as `\u00f8`, and `/` as `\/`. An operator types neither.

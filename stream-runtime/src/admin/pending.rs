@@ -15,7 +15,7 @@ use crate::entry::{DeadLetter, Entry, EntryId};
 use crate::retry::verdict::FailureRecord;
 use crate::store::admin::Due;
 use crate::store::cursor::CursorStore;
-use crate::store::group::{EntryRef, GroupStore, Pending, WAITING};
+use crate::store::group::{EntryRef, GroupStore, Pending, Terms, WAITING};
 
 const PAGE: usize = 256;
 /// A search for one state gives up for now after this many entries in other states.
@@ -187,9 +187,10 @@ async fn rows_after(
     let consumers = match state {
         None => vec![None],
         Some(PendingState::Held) => {
-            let holders = store.summarize_pending(false).await?.into_iter().flat_map(|summary| summary.holders);
-            let holders = holders.filter(|(replay, name, _)| *replay == after.replay && name != WAITING);
-            let names = Vec::from_iter(holders.map(|(_, name, _)| Some(name).filter(|name| !name.is_empty())));
+            let terms = Terms { idle: Duration::ZERO, has_leases: false, keeps_order: false };
+            let holders = store.summarize_pending(terms).await?.into_iter().flat_map(|summary| summary.holders);
+            let holders = holders.filter(|holder| holder.replay == after.replay && holder.name != WAITING);
+            let names = Vec::from_iter(holders.map(|holder| Some(holder.name).filter(|name| !name.is_empty())));
             if names.len() > MAX_LISTED_CONSUMERS || names.contains(&None) { vec![None] } else { names }
         }
         Some(_) => vec![Some(WAITING.to_owned())],
@@ -309,7 +310,7 @@ impl GroupAdmin {
             && let Some((_, rows)) = pages.try_next().await?
         {
             seen += rows.len() as u64;
-            progress(Progress { seen, total: total.min(sample).max(seen), removed: 0 });
+            progress(Progress { seen, total: total.min(sample).max(seen), removed: 0, spared: 0 });
             for row in rows.iter().filter(|row| row.owner != WAITING) {
                 let spread = spreads.entry(process_of(&row.owner).to_owned()).or_default();
                 *match row.idle.as_secs() {
@@ -332,8 +333,10 @@ impl GroupAdmin {
         let Some(store) = self.partition_that_has(id).await? else { return Ok(Retried::NotPending) };
         // A worker may have joined since this handle was made.
         let idle = if self.idle.is_some() { self.idle } else { store.inspect().await?.idle };
-        let Some(idle) = idle else { return Ok(Retried::NoWorker) };
-        Ok(match store.retry_now(id, if force { Duration::ZERO } else { idle }).await?.as_str() {
+        if idle.is_none() {
+            return Ok(Retried::NoWorker);
+        }
+        Ok(match store.retry_now(id, force).await?.as_str() {
             "due" => Retried::Due,
             "held" => Retried::Held,
             "blocked" => Retried::Blocked,

@@ -180,7 +180,7 @@ pub struct ConsumerStatus {
     /// The time since Redis last heard from it.
     #[serde(rename = "idle_ms", serialize_with = "millis")]
     pub idle: Duration,
-    /// Whether that is less than the group's `idle`, or than 5 minutes in another program's group.
+    /// Whether that is less than its `idle`, or than 5 minutes in another program's group.
     pub live: bool,
 }
 
@@ -242,7 +242,7 @@ pub(crate) async fn of_group(store: &Store, stream: &StreamFacts, row: &GroupRow
     let dead = group.letter_count(&facts.dead).await?;
     let staged = if facts.has_staged_outputs { group.staged().await? } else { Vec::new() };
     let gate = if facts.has_gate_keys { group.inspect_gate().await? } else { GateFacts::default() };
-    let unheld: u64 = facts.consumers.iter().filter(|(name, ..)| name == WAITING).map(|(_, held, _)| held).sum();
+    let unheld: u64 = facts.consumers.iter().filter(|it| it.name == WAITING).map(|it| it.pending).sum();
     let waiting = unheld.saturating_sub(gate.set_aside);
     let for_target = |Staged { target, count, oldest, error }: &Staged| StagedOutputs {
         stream: target.clone(),
@@ -313,12 +313,13 @@ pub(super) fn process_of(consumer: &str) -> &str {
 
 fn consumers(facts: &GroupFacts) -> Vec<ConsumerStatus> {
     let mut processes = BTreeMap::new();
-    for (name, held, silence) in facts.consumers.iter().filter(|(name, ..)| name != WAITING) {
-        let (pending, idle) = processes.entry(process_of(name)).or_insert((0, Duration::MAX));
-        (*pending, *idle) = (*pending + held, *silence.min(idle));
+    for consumer in facts.consumers.iter().filter(|consumer| consumer.name != WAITING) {
+        let name = process_of(&consumer.name);
+        let new = || ConsumerStatus { name: name.into(), pending: 0, idle: Duration::MAX, live: false };
+        let process = processes.entry(name).or_insert_with(new);
+        process.pending += consumer.pending;
+        process.idle = process.idle.min(consumer.silence);
+        process.live |= consumer.silence < if facts.idle.is_some() { consumer.idle } else { FOREIGN_SILENCE };
     }
-    let limit = facts.idle.unwrap_or(FOREIGN_SILENCE);
-    let status =
-        |(name, (pending, idle)): (&str, _)| ConsumerStatus { name: name.into(), pending, idle, live: idle < limit };
-    processes.into_iter().map(status).collect()
+    processes.into_values().collect()
 }

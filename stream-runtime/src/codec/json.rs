@@ -1,3 +1,5 @@
+use std::borrow::Cow;
+
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
@@ -62,7 +64,7 @@ impl<T: DeserializeOwned> Codec<T> for Json {
         let json = if is_null { b"null" } else { without_bom(value) };
         let decoded = match &self.pointer {
             Some(pointer) => pointer::decode(json, pointer),
-            None => serde_json::from_slice(json).map_err(|error| explain(&error)),
+            None => from_slice(json).map_err(|error| explain(&error)),
         };
         decoded.map_err(|problem| {
             let problem = format!("holds {}: {problem}{}", text::excerpt(value), advice(value));
@@ -92,6 +94,33 @@ impl<T: Serialize + ?Sized> Encode<T> for Json {
     }
 }
 
+/// A channel's default codec: the raw message for an `Entry`, and JSON for any other payload.
+pub struct JsonOrEntry(Json);
+
+impl Default for JsonOrEntry {
+    fn default() -> Self {
+        Self(Json::field("payload"))
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: DeserializeOwned> Codec<T> for JsonOrEntry {
+    fn decode(&self, entry: &Entry) -> Result<T, CodecError> {
+        self.0.decode(entry)
+    }
+
+    fn __layout(&self) -> Layout {
+        Codec::<T>::__layout(&self.0)
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl Codec<Entry> for JsonOrEntry {
+    fn decode(&self, entry: &Entry) -> Result<Entry, CodecError> {
+        Ok(entry.clone())
+    }
+}
+
 fn only_value(entry: &Entry) -> Result<&[u8], CodecError> {
     let mut fields = entry.fields();
     match (fields.next(), fields.next()) {
@@ -106,6 +135,33 @@ fn only_value(entry: &Entry) -> Result<&[u8], CodecError> {
 /// .NET and PowerShell put a byte order mark before their JSON.
 pub(super) fn without_bom(json: &[u8]) -> &[u8] {
     json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json)
+}
+
+/// The most `[]` that are read as maps in one entry, since it is decoded again for each.
+pub(super) const MAX_EMPTY_MAPS: usize = 256;
+
+/// As serde_json's, but a map may be `[]`, which is how PHP writes an empty one.
+pub(super) fn from_slice<T: DeserializeOwned>(json: &[u8]) -> serde_json::Result<T> {
+    let (mut json, mut left) = (Cow::Borrowed(json), MAX_EMPTY_MAPS);
+    loop {
+        let result = serde_json::from_slice(&json);
+        match result.as_ref().err().and_then(|error| find_empty_map(&json, error)) {
+            Some(offset) if left > 0 => (json, left) = (with_empty_map(&json, offset).into(), left - 1),
+            _ => return result,
+        }
+    }
+}
+
+/// Where the `[]` begins, if this error is about one that stands for a map.
+pub(super) fn find_empty_map(json: &[u8], error: &serde_json::Error) -> Option<usize> {
+    error.to_string().starts_with("invalid type: sequence, expected a map").then_some(())?;
+    let lines_before = json.split_inclusive(|byte| *byte == b'\n').take(error.line().checked_sub(1)?);
+    let offset = lines_before.map(<[u8]>::len).sum::<usize>() + error.column();
+    json.get(offset..)?.starts_with(b"[]").then_some(offset)
+}
+
+pub(super) fn with_empty_map(json: &[u8], offset: usize) -> Vec<u8> {
+    [&json[..offset], b"{}", &json[offset + 2..]].concat()
 }
 
 pub(super) fn explain(error: &serde_json::Error) -> String {

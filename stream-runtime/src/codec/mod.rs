@@ -17,7 +17,7 @@ use std::fmt;
 
 pub use self::fast_stream::FastStream;
 pub use self::fields::Fields;
-pub use self::json::Json;
+pub use self::json::{Json, JsonOrEntry};
 pub use self::message::Message;
 #[cfg(feature = "msgpack")]
 pub use self::message_pack::MessagePack;
@@ -46,7 +46,8 @@ use crate::entry::Entry;
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot decode the payload `{T}`",
     label = "the first argument is the payload",
-    note = "add `#[derive(serde::Deserialize)]` to `{T}`, take the raw `Entry`, or set `codec` to a `Codec<{T}>`"
+    note = "add `#[derive(serde::Deserialize)]` to `{T}`, take the raw `Entry`, or set `codec` to a `Codec<{T}>`",
+    note = "`State<T>` and the like come after the payload; for JSON take the type itself, with `codec = Json::field(\"payload\")`"
 )]
 pub trait Codec<T>: Send + Sync + 'static {
     /// Decodes one entry.

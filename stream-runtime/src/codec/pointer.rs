@@ -9,7 +9,7 @@ use serde::Deserializer;
 use serde::de::{DeserializeOwned, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::json::explain;
+use super::json::{explain, from_slice};
 use crate::support::text;
 
 const LISTED_KEYS: usize = 12;
@@ -46,8 +46,8 @@ pub(super) fn find<'a>(json: &'a [u8], pointer: &str) -> Result<Option<Cow<'a, s
 
 /// Decodes JSON as it is or, if the payload is no string, the JSON that it holds as a string.
 fn decode_part<T: DeserializeOwned>(part: &str) -> Result<T, String> {
-    let or_inner = |error| serde_json::from_str(&json_in_string(part).ok_or(error)?);
-    serde_json::from_str(part).or_else(or_inner).map_err(|error| explain(&error))
+    let or_inner = |error| from_slice(json_in_string(part).ok_or(error)?.as_bytes());
+    from_slice(part.as_bytes()).or_else(or_inner).map_err(|error| explain(&error))
 }
 
 fn json_in_string(part: &str) -> Option<String> {

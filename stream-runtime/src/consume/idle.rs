@@ -28,11 +28,16 @@ impl ConnectedSince {
         self.0.is_none_or(|(_, last)| now - last >= idle / 8)
     }
 
-    /// Whether this process may take what a silent one holds. After an outage or a stall, every live worker's entries
-    /// look abandoned until it has had time to renew them.
-    pub(super) fn allows_takeover(&self, idle: Duration, now: Instant) -> bool {
-        self.0.is_some_and(|(since, last)| now - since >= idle / 2 && now - last <= idle / 3)
+    /// For how long Redis has been answering up to now. `idle` is this process's own.
+    pub(super) fn connected_for(&self, idle: Duration, now: Instant) -> Duration {
+        self.0.filter(|(_, last)| now - *last <= idle / 3).map_or(Duration::ZERO, |(since, _)| now - since)
     }
+}
+
+/// Whether a process may take what a silent one with this `idle` holds. After an outage or a stall, every live worker's
+/// entries look abandoned until it has had time to renew them.
+pub(super) fn allows_takeover(connected_for: Duration, holders_idle: Duration) -> bool {
+    connected_for >= holders_idle / 2
 }
 
 #[cfg(test)]
@@ -45,11 +50,11 @@ mod tests {
         let at = |second| start + Duration::from_secs(second);
         let allowed = [0, 10, 29, 30, 51, 70, 80, 81].map(|second| {
             connected.note(true, idle, at(second));
-            connected.allows_takeover(idle, at(second))
+            allows_takeover(connected.connected_for(idle, at(second)), idle)
         });
         assert_eq!(allowed, [false, false, false, true, false, false, false, true]);
-        assert!(!connected.allows_takeover(idle, at(102)));
+        assert!(!allows_takeover(connected.connected_for(idle, at(102)), idle));
         connected.note(false, idle, at(82));
-        assert!(!connected.allows_takeover(idle, at(82)));
+        assert!(!allows_takeover(connected.connected_for(idle, at(82)), idle));
     }
 }

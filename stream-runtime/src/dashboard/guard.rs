@@ -16,6 +16,10 @@ use super::Dashboard;
 const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; \
                       form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
+pub(super) const UNPROTECTED: &str = "The dashboard shows payloads and purges dead letters, so it is closed until it is \
+                                      protected. Call `.token(..)` on it, or `.behind_own_authentication()` if your own \
+                                      layer or proxy checks each request.";
+
 pub(super) async fn guard(State(dashboard): State<Arc<Dashboard>>, request: Request, next: Next) -> Response {
     let mut response = match refusal(&dashboard, &request) {
         Some(refusal @ (StatusCode::UNAUTHORIZED, _)) => {
@@ -44,7 +48,9 @@ fn refusal(dashboard: &Dashboard, request: &Request) -> Option<(StatusCode, &'st
         (None, None) => true,
     };
     let changes = !request.method().is_safe();
-    if !is_known(host, &dashboard.hosts) {
+    if dashboard.is_unprotected() {
+        Some((StatusCode::FORBIDDEN, UNPROTECTED))
+    } else if !is_known(host, &dashboard.hosts) {
         Some((
             StatusCode::FORBIDDEN,
             "This host name is not allowed. Add it with --allow-host or `Dashboard::allow_host`.",

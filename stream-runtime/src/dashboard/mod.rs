@@ -32,13 +32,15 @@ use crate::Admin;
 
 /// Web pages that show streams, stuck entries and dead letters, and repair them. They need nothing from another host.
 ///
-/// Needs the feature `dashboard`.
+/// They show payloads and can purge dead letters, so every page is refused until you call [`token`](Self::token) or
+/// [`behind_own_authentication`](Self::behind_own_authentication). Needs the feature `dashboard`.
 ///
 /// ```no_run
 /// # use stream_runtime::{Admin, Dashboard};
 /// # async fn routes() -> Result<axum::Router, stream_runtime::Error> {
-/// let pages: axum::Router = Dashboard::new(Admin::connect("redis://127.0.0.1").await?).allow_host("admin.example.com").router();
-/// // Put your own authentication around it.
+/// # let token = "";
+/// let dashboard = Dashboard::new(Admin::connect("redis://127.0.0.1").await?).token(token);
+/// let pages: axum::Router = dashboard.allow_host("admin.example.com").router();
 /// Ok(axum::Router::new().nest_service("/streams", pages))
 /// # }
 /// ```
@@ -49,6 +51,7 @@ pub struct Dashboard {
     searches: Searches,
     read_only: bool,
     token: Option<String>,
+    is_behind_authentication: bool,
     hosts: Vec<String>,
 }
 
@@ -62,6 +65,7 @@ impl Dashboard {
             searches,
             read_only: false,
             token: None,
+            is_behind_authentication: false,
             hosts: Vec::new(),
         }
     }
@@ -76,6 +80,17 @@ impl Dashboard {
         Self { token: Some(token.into()), ..self }
     }
 
+    /// Asks for no token, since only those who may see every payload and purge every letter can reach the routes.
+    ///
+    /// Call it only if a layer or a proxy of yours checks each request, or the routes are served on loopback alone.
+    pub fn behind_own_authentication(self) -> Self {
+        Self { is_behind_authentication: true, ..self }
+    }
+
+    fn is_unprotected(&self) -> bool {
+        self.token.is_none() && !self.is_behind_authentication
+    }
+
     /// Answers under this host name too. By default it answers only as `localhost` or by address, so that no other
     /// site can point a name of its own at it.
     pub fn allow_host(mut self, name: impl Into<String>) -> Self {
@@ -87,7 +102,11 @@ impl Dashboard {
     ///
     /// Prefer axum's `nest_service` to `nest`: only that also answers at the path with a slash at its end.
     pub fn router<S: Clone + Send + Sync + 'static>(self) -> Router<S> {
-        self.watcher.start();
+        if self.is_unprotected() {
+            tracing::error!("{}", guard::UNPROTECTED);
+        } else {
+            self.watcher.start();
+        }
         let (dashboard, asset) = (Arc::new(self), |kind, text| get(async move || ([(CONTENT_TYPE, kind)], text)));
         Router::new()
             .route("/", get(enter))

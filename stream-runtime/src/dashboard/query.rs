@@ -12,7 +12,7 @@ use crate::admin::filter::digest;
 use crate::entry::{DeadReason, EntryId};
 
 const GROUP: [&str; 2] = ["stream", "group"];
-const FILTERS: [&str; 8] = ["text", "field", "reason", "error", "exact_error", "key", "id", "partition"];
+const FILTERS: [&str; 9] = ["text", "field", "equal", "reason", "error", "exact_error", "key", "id", "partition"];
 /// With the filter, these say which page of a list is shown. `from` lists where the pages before it began.
 const PAGING: [&str; 5] = ["state", "count", "at", "before", "from"];
 /// The pages that an action may lead back to.
@@ -76,7 +76,7 @@ impl Query {
     }
 
     pub(super) fn whole(&self) -> String {
-        self.with(|name| name != "done")
+        self.with(|name| !["done", "force"].contains(&name))
     }
 
     /// The parameter that leads a later page back to this one, which has this name.
@@ -148,7 +148,9 @@ impl Query {
                 ("reason", Some(reason)) => filter.reason(reason),
                 ("reason", None) => return filter.ids([]),
                 ("text", _) => filter.text(value),
-                ("field", _) => filter.field(value.trim(), text),
+                ("field", _) if self.get("equal").is_empty() => filter.field_contains(value.trim(), text),
+                ("field", _) => filter.field(value.trim(), text.replace("\r\n", "\n")),
+                ("equal", _) if self.get("field").is_empty() => return filter.ids([]),
                 ("error", _) => filter.error(value),
                 ("key", _) => filter.key(value.replace("\r\n", "\n")),
                 ("id", _) => filter.ids(self.id().ok()),

@@ -1,9 +1,9 @@
 //! Replays and purges: the question, the job on the server, and its progress.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use askama::Template;
 use axum::extract::State;
@@ -18,6 +18,7 @@ use crate::Error;
 use crate::admin::readable::{age, escaped, obstacle, reason, shortened};
 use crate::admin::{GroupAdmin, Letter};
 use crate::entry::EntryId;
+use crate::store::admin::LetterAction;
 use crate::support::text;
 
 /// A count that takes longer shows its progress.
@@ -54,8 +55,16 @@ struct Confirm<'a> {
     count: u64,
     examples: Vec<Letter>,
     last_letters: BTreeMap<u32, EntryId>,
+    are_letters_read: bool,
     /// The id that the job will have, so that a second click finds it.
     job: String,
+}
+
+impl Confirm<'_> {
+    fn link_to_apply(&self) -> String {
+        let last = String::from_iter(self.last_letters.iter().map(|(partition, id)| format!("&last={partition}_{id}")));
+        format!("apply?job={}&total={}&{}{last}", self.job, self.count, self.query.whole())
+    }
 }
 
 pub(super) async fn confirm(State(dashboard): Shared, query: Query) -> Page {
@@ -74,7 +83,17 @@ pub(super) async fn confirm(State(dashboard): Shared, query: Query) -> Page {
     let mut examples = group.letters_at(positions).await?;
     let count = count.unwrap_or(examples.len() as u64);
     examples.truncate(10);
-    Ok(render(&Confirm { frame, query: &query, action, count, examples, last_letters, job: text::random_id() }))
+    let are_letters_read = group.are_letters_read().await?;
+    Ok(render(&Confirm {
+        frame,
+        query: &query,
+        action,
+        count,
+        examples,
+        last_letters,
+        are_letters_read,
+        job: text::random_id(),
+    }))
 }
 
 /// A page's form has a `job`, and is sent on to a page that can be reloaded. A program gets the result when it is there.
@@ -114,7 +133,8 @@ pub(super) async fn apply(State(dashboard): Shared, query: Query) -> Page {
 }
 
 async fn run(dashboard: Arc<Dashboard>, job: Arc<Job>, group: GroupAdmin, query: Query, action: Action) {
-    let (ending, count) = (remove(&job, &group, &query, action).await, job.count());
+    let mut held_by = BTreeSet::new();
+    let (ending, count) = (remove(&job, &group, &query, action, &mut held_by).await, job.count());
     dashboard.searches.forget();
     drop(dashboard.watcher.poll_now());
     let left = job.total.map(|total| total.saturating_sub(count));
@@ -124,6 +144,10 @@ async fn run(dashboard: Arc<Dashboard>, job: Arc<Job>, group: GroupAdmin, query:
             format!("{rest} were not, though up to 512 of those may have been just before this error: {error}.")
         }
         Ok(false) => format!("{rest} were not, since it was stopped. They are still dead letters."),
+        Ok(true) if !held_by.is_empty() => {
+            let readers = escaped(Vec::from_iter(held_by.iter().map(String::as_str)).join(", "));
+            format!("{rest} were spared, since they are still to be handled by: {readers}.")
+        }
         Ok(true) if count == 0 => "None was there any more.".to_owned(),
         Ok(true) if left > Some(0) => format!("{rest} were gone already."),
         Ok(true) if action.replay => "Each runs again, with fresh attempts.".to_owned(),
@@ -134,31 +158,43 @@ async fn run(dashboard: Arc<Dashboard>, job: Arc<Job>, group: GroupAdmin, query:
         text.extend(obstacle.map(|obstacle| format!(" {obstacle}")));
     }
     let headline = format!("{} {}", if action.replay { "Replayed" } else { "Purged" }, letters(count));
-    job.outcome.send_replace(Some(Outcome { headline, text, is_complete: matches!(ending, Ok(true)) }));
+    job.outcome.send_replace(Some(Outcome {
+        headline,
+        text,
+        is_complete: matches!(ending, Ok(true)) && held_by.is_empty(),
+    }));
 }
 
-/// Returns whether it has got to the end without being stopped.
-async fn remove(job: &Job, group: &GroupAdmin, query: &Query, Action { replay, all }: Action) -> Result<bool, Error> {
+/// Returns whether it has got to the end without being stopped. `held_by` gets those for whom letters were spared.
+async fn remove(
+    job: &Job,
+    group: &GroupAdmin,
+    query: &Query,
+    Action { replay, all }: Action,
+    held_by: &mut BTreeSet<String>,
+) -> Result<bool, Error> {
+    let (action, is_forced) =
+        (if replay { LetterAction::Replay } else { LetterAction::Purge }, query.get("force") == "1");
     if !all {
         for position in query.letters() {
             if job.is_stopped.load(Relaxed) {
                 return Ok(false);
             }
-            job.done.fetch_add(group.remove_letter(position, replay).await?.into(), Relaxed);
+            let removed = group.remove_letter(position, action, is_forced).await?;
+            job.done.fetch_add(removed.taken, Relaxed);
+            held_by.extend(removed.held_by);
         }
         return Ok(true);
     }
-    // What died while the question was open has not been agreed to. The question's form names the last letters in
-    // `last`, and a program may give a time in `asked`.
-    let asked = query.get("asked").parse().map(Duration::from_millis);
-    let since_asked =
-        asked.map_or(Duration::ZERO, |asked| UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(asked));
-    let mut removal = group.begin_removal(&query.filter().older_than(since_asked), replay).await?;
+    // What died while the question was open has not been agreed to, so the question's form names the last letters.
+    let filter = if is_forced { query.filter().force() } else { query.filter() };
+    let mut removal = group.begin_removal(&filter, action).await?;
     while !job.is_stopped.load(Relaxed) {
         if !removal.step().await? {
             return Ok(true);
         }
         job.done.store(removal.progress().removed, Relaxed);
+        held_by.extend(removal.held_by().map(str::to_owned));
     }
     Ok(false)
 }

@@ -54,6 +54,8 @@ impl Delivery {
     pub(crate) fn of(origin: Arc<Origin>, entry: Entry, key: Option<String>) -> Self {
         // A channel's messages have no group and no id, and each is delivered once.
         let is_message = origin.group.is_empty() && entry.id() == EntryId::ZERO;
+        // An empty key is how many producers write "none", and must not make all their events one.
+        let key = key.filter(|key| !key.is_empty());
         let key = key.or_else(|| (is_message && event_id(&entry).is_none()).then(text::random_id));
         Self { origin, entry, attempt: 1, delivery_count: 1, key: key.map(OnceLock::from).unwrap_or_default() }
     }
@@ -97,7 +99,7 @@ impl Delivery {
 
     /// A key that is the same for every run of this event, to pass on to an outside service.
     ///
-    /// It is the field or function that the option `idempotency_key` names, else the producer's event id, else
+    /// It is the field or function that the option `idempotency_key` names unless that is empty, else the producer's event id, else
     /// `<stream>:<group>:<id>`, with the name of the partition if there are any. A channel's message has a random one.
     pub fn idempotency_key(&self) -> &str {
         self.key.get_or_init(|| self.event_id().map_or_else(|| self.key_of_entry(), str::to_owned))

@@ -1,8 +1,11 @@
-//! Carries W3C trace context from a publisher's span to a handler's, and describes a run as OpenTelemetry asks.
+//! Carries W3C trace context from a publisher's span to a handler's, and describes a run as OpenTelemetry's conventions
+//! for messaging ask.
 
 use std::collections::HashMap;
 
+use opentelemetry::Context;
 use opentelemetry::propagation::TextMapPropagator;
+use opentelemetry::trace::{Status, TraceContextExt};
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use tracing::Span;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
@@ -21,31 +24,49 @@ pub(crate) fn current() -> Vec<(&'static str, String)> {
     fields.filter(|(_, value)| !value.is_empty()).collect()
 }
 
-/// Gives a run's span its parent and its `messaging.*` attributes. `entry` is the first of `entries`.
-pub(crate) fn describe(span: &Span, origin: &Origin, entry: &Entry, entries: usize) {
+/// Gives a run's span its `messaging.*` attributes, and its entry's context as its parent. A span has only one parent, so
+/// that of a batch gets a link to each entry's context.
+pub(crate) fn describe<'a>(
+    span: &Span,
+    origin: &Origin,
+    mut entries: impl ExactSizeIterator<Item = &'a Entry>,
+    is_batch: bool,
+) {
     if span.is_disabled() {
         return;
     }
-    adopt(span, entry);
+    if is_batch {
+        span.set_attribute("messaging.batch.message_count", entries.len() as i64);
+        entries.filter_map(context_of).for_each(|context| span.add_link(context.span().span_context().clone()));
+    } else if let Some(entry) = entries.next() {
+        // It fails only where the application has no OpenTelemetry layer.
+        _ = context_of(entry).map(|context| span.set_parent(context));
+        // A channel has neither a group nor ids.
+        if !origin.group.is_empty() {
+            span.set_attribute("messaging.message.id", entry.id().to_string());
+        }
+        if let Some(partition) = origin.partition {
+            span.set_attribute("messaging.destination.partition.id", partition.to_string());
+        }
+    }
     span.set_attribute("messaging.system", "redis");
     span.set_attribute("messaging.operation.name", "process");
     span.set_attribute("messaging.operation.type", "process");
     span.set_attribute("messaging.destination.name", origin.stream.clone());
-    // A channel has neither a group nor ids.
-    if origin.group.is_empty() {
-        return;
-    }
-    span.set_attribute("messaging.consumer.group.name", origin.group.clone());
-    if entries > 1 {
-        return span.set_attribute("messaging.batch.message_count", entries as i64);
-    }
-    span.set_attribute("messaging.message.id", entry.id().to_string());
-    if let Some(partition) = origin.partition {
-        span.set_attribute("messaging.destination.partition.id", partition.to_string());
+    if !origin.group.is_empty() {
+        span.set_attribute("messaging.consumer.group.name", origin.group.clone());
     }
 }
 
-fn adopt(span: &Span, entry: &Entry) {
+/// `kind` is one of a few words, such as `timeout`.
+pub(crate) fn fail(span: &Span, kind: &'static str, error: impl FnOnce() -> String) {
+    if !span.is_disabled() {
+        span.set_attribute("error.type", kind);
+        span.set_status(Status::error(error()));
+    }
+}
+
+fn context_of(entry: &Entry) -> Option<Context> {
     // A `tracestate` belongs to its `traceparent`, so ours and another producer's are never mixed.
     let is_ours = entry.hidden(entry::TRACEPARENT).is_some();
     let read = |(header, field): (&str, &str)| {
@@ -53,8 +74,7 @@ fn adopt(span: &Span, entry: &Entry) {
         Some((header.to_owned(), String::from_utf8_lossy(value).into_owned()))
     };
     let headers: HashMap<_, _> = HEADERS.into_iter().filter_map(read).collect();
-    if headers.contains_key("traceparent") {
-        // It fails only where the application has no OpenTelemetry layer.
-        _ = span.set_parent(TraceContextPropagator::new().extract(&headers));
-    }
+    headers
+        .contains_key("traceparent")
+        .then(|| TraceContextPropagator::new().extract_with_context(&Context::new(), &headers))
 }

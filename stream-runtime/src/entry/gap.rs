@@ -10,7 +10,7 @@ pub struct Gap {
     pub found_at_ms: u64,
     /// The cursor's position. What is missing came after this id.
     pub after: EntryId,
-    /// The first entry that was left, if any. What is missing came before this id.
+    /// What is missing came before this id. `None` if no entry was left, or if the trim has spared some in between.
     pub before: Option<EntryId>,
     /// If not, it may be that only entries were trimmed which the cursor had read.
     pub certain: bool,

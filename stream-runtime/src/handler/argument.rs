@@ -7,6 +7,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use super::effects::Effects;
+use super::role::Role;
 use super::{BackgroundTask, Call, Shutdown};
 use crate::delivery::{Delivery, Origin};
 use crate::entry::Entry;
@@ -47,12 +48,17 @@ impl<T> DerefMut for State<T> {
 /// }
 /// ```
 pub trait FromCall: Sized {
+    #[doc(hidden)]
+    const __ROLE: Role = Role::Other;
+
     /// Makes the argument, after every middleware and before the handler. An error is the run's failure.
     fn from_call(call: &Call) -> Result<Self, HandlerError>;
 }
 
 /// For a batch: one delivery for each payload, in the same order.
 impl FromCall for Vec<Delivery> {
+    const __ROLE: Role = Role::Deliveries;
+
     fn from_call(call: &Call) -> Result<Self, HandlerError> {
         Ok(call.deliveries().to_vec())
     }
@@ -146,34 +152,69 @@ fn common<'a>(mut values: impl Iterator<Item = Option<&'a str>>) -> Option<&'a s
     values.next()?.filter(|first| values.all(|other| other == Some(first)))
 }
 
-type Provider<T> = Box<dyn Fn(&Run<'_>) -> Result<T, HandlerError> + Send + Sync>;
+pub(crate) type Provider<T> = Box<dyn Fn(&Run<'_>) -> Result<T, HandlerError> + Send + Sync>;
 
+/// An argument that a handler owns.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be a handler argument",
-    label = "after the payload come `State<T>`, `Delivery`, `&mut Output`, `Publisher`, `Shutdown`, and types that implement `FromCall`",
+    label = "after the payload come `State<T>`, `Delivery`, `&mut Output`, `&mut Inbox<..>`, `Publisher`, `Shutdown`, and types that implement `FromCall`",
     note = "take a shared value as `State<T>`, and give it to the builder with `.state(..)`",
     note = "`T` must be `Clone + Send + Sync`; put one that is not `Clone` in an `Arc`"
 )]
 pub trait Argument: Sized {
+    /// What it is.
+    const ROLE: Role = Role::Other;
+
+    /// Resolves it, once.
     fn bind(binder: &Binder<'_>) -> Result<Provider<Self>, Error>;
 }
 
-/// Resolves one argument.
-pub fn bind<T: Argument>(binder: &Binder<'_>) -> Result<Provider<T>, Error> {
-    T::bind(binder)
+/// An argument that a handler takes as `&mut`, since the runtime needs it back after a success.
+#[diagnostic::on_unimplemented(
+    message = "a handler cannot take `&mut {Self}`",
+    label = "only an `Output` and an `Inbox` are taken as `&mut`",
+    note = "a handler owns its other arguments; remove the `&mut`"
+)]
+pub trait Lent: Sized {
+    /// What it is.
+    const ROLE: Role;
+    /// What it is made from when the run begins.
+    type Prepared: Send + 'static;
+
+    /// Resolves it, once.
+    fn bind(binder: &Binder<'_>) -> Result<Provider<Self::Prepared>, Error>;
+
+    /// Returns `None` if the handler is not to be called.
+    fn lend(prepared: Self::Prepared, effects: &Effects) -> impl Future<Output = Option<Self>> + Send;
+
+    /// For a handler that has succeeded: leaves what is to happen if every middleware succeeds too.
+    fn take_back(self, effects: &Effects);
 }
 
-/// Resolves the argument that is lent as `&mut Output`.
-pub fn bind_output(binder: &Binder<'_>) -> Result<Provider<Output>, Error> {
-    binder.has_effects.set(true);
-    binder.has_output.set(true);
-    let (propagated, max_entry_bytes) = (Arc::clone(binder.propagated), binder.publisher.max_entry_bytes);
-    let is_batch = binder.options.batch.is_some();
-    Ok(Box::new(move |run| {
-        // Two batches may begin with entries that have one key, and their outputs must not share event ids.
-        let parent = if is_batch { run.delivery().keyed_by_entry() } else { run.delivery() };
-        Ok(Output::of(parent, run.headers(&propagated), max_entry_bytes))
-    }))
+#[diagnostic::do_not_recommend]
+impl Lent for Output {
+    const ROLE: Role = Role::Output;
+    type Prepared = Self;
+
+    fn bind(binder: &Binder<'_>) -> Result<Provider<Self>, Error> {
+        binder.has_effects.set(true);
+        binder.has_output.set(true);
+        let (propagated, max_entry_bytes) = (Arc::clone(binder.propagated), binder.publisher.max_entry_bytes);
+        let is_batch = binder.options.batch.is_some();
+        Ok(Box::new(move |run| {
+            // Two batches may begin with entries that have one key, and their outputs must not share event ids.
+            let parent = if is_batch { run.delivery().keyed_by_entry() } else { run.delivery() };
+            Ok(Self::of(parent, run.headers(&propagated), max_entry_bytes))
+        }))
+    }
+
+    async fn lend(output: Self, _: &Effects) -> Option<Self> {
+        Some(output)
+    }
+
+    fn take_back(self, effects: &Effects) {
+        effects.keep(self);
+    }
 }
 
 #[diagnostic::do_not_recommend]
@@ -186,6 +227,8 @@ impl<T: Clone + Send + Sync + 'static> Argument for State<T> {
 
 #[diagnostic::do_not_recommend]
 impl Argument for Delivery {
+    const ROLE: Role = Role::Delivery;
+
     fn bind(_: &Binder<'_>) -> Result<Provider<Self>, Error> {
         Ok(Box::new(|run| Ok(run.delivery())))
     }
@@ -208,6 +251,8 @@ impl Argument for Shutdown {
 
 #[diagnostic::do_not_recommend]
 impl<T: FromCall> Argument for T {
+    const ROLE: Role = T::__ROLE;
+
     fn bind(binder: &Binder<'_>) -> Result<Provider<Self>, Error> {
         binder.needs_call.set(true);
         Ok(Box::new(|run| match run.source {

@@ -13,9 +13,11 @@ use super::argument::Attempt;
 use super::callable::{Around, Running};
 use super::effects::Effects;
 use crate::codec::{CodecError, Outputs};
-use crate::retry::{FailureKind, HandlerError, Intent};
+use crate::retry::{FailureKind, HandlerError};
 use crate::support::stop::Stop;
 use crate::support::user_code::GuardedFuture;
+#[cfg(feature = "opentelemetry")]
+use crate::{delivery::trace, retry::verdict::error_text};
 
 /// Ends a run whose inbox already has the record of its key. No user's error can have this type.
 #[derive(Debug, thiserror::Error)]
@@ -55,7 +57,7 @@ impl Outcome {
     /// A failure that may be the fault of the service that the handler calls, and not of the entry.
     pub(crate) fn failure_of_service(&self) -> Option<(FailureKind, &HandlerError)> {
         let Self::Faulted(Fault::Failed(kind, error)) = self else { return None };
-        (*kind != FailureKind::Crash && error.intent() != Some(Intent::Permanent)).then_some((*kind, error))
+        (*kind != FailureKind::Crash && !error.is_permanent()).then_some((*kind, error))
     }
 }
 
@@ -71,8 +73,8 @@ impl Handler {
     pub(crate) async fn run(&self, attempt: Attempt<'_>, stop: &Stop, on_wait: impl FnOnce()) -> Outcome {
         let effects = self.has_effects.then(Effects::default);
         match self.callable.start(attempt, self.around(stop, &effects)) {
-            Ok(running) => self.drive(running, effects, span(&attempt, 1), stop, on_wait).await,
-            Err(error) => Outcome::Faulted(Fault::Undecodable(error)),
+            Ok(running) => self.drive(running, effects, self.span(&[attempt]), stop, on_wait).await,
+            Err(error) => traced(&self.span(&[attempt]), Outcome::Faulted(Fault::Undecodable(error))),
         }
     }
 
@@ -85,7 +87,7 @@ impl Handler {
     ) -> (Outcome, Vec<(usize, CodecError)>) {
         let (effects, mut refused) = (self.has_effects.then(Effects::default), Vec::new());
         let outcome = match self.callable.start_batch(attempts, self.around(stop, &effects), &mut refused) {
-            Some(running) => self.drive(running, effects, span(&attempts[0], attempts.len()), stop, on_wait).await,
+            Some(running) => self.drive(running, effects, self.span(attempts), stop, on_wait).await,
             None => Outcome::Succeeded,
         };
         (outcome, refused)
@@ -110,31 +112,53 @@ impl Handler {
             InSpan { running: GuardedFuture::new(running), span, effects, may_defer: self.options.mode.retries() };
         // A run that ends at its first poll needs no timer.
         if let Poll::Ready(outcome) = poll_fn(|context| Poll::Ready(run.poll(context))).await {
-            return outcome;
+            return traced(&run.span, outcome);
         }
         on_wait();
         let timeout = self.options.timeout;
-        tokio::select! {
-            biased;
-            outcome = poll_fn(|context| run.poll(context)) => outcome,
-            () = tokio::time::sleep(timeout.unwrap_or_default()), if timeout.is_some() => {
-                let error = format!("the handler timed out after {:?}", timeout.unwrap_or_default());
-                Outcome::Faulted(Fault::Failed(FailureKind::Timeout, error.into()))
-            }
-            () = stop.grace_over() => Outcome::Cancelled,
-        }
+        let outcome = tokio::select! { biased;
+        outcome = poll_fn(|context| run.poll(context)) => outcome,
+                   () = tokio::time::sleep(timeout.unwrap_or_default()), if timeout.is_some() => {
+                       let error = format!("the handler timed out after {:?}", timeout.unwrap_or_default());
+                       Outcome::Faulted(Fault::Failed(FailureKind::Timeout, error.into()))
+                   }
+                   () = stop.grace_over() => Outcome::Cancelled,
+               };
+        traced(&run.span, outcome)
+    }
+
+    /// `attempts` must not be empty.
+    #[inline]
+    fn span(&self, attempts: &[Attempt<'_>]) -> Span {
+        let Attempt { origin, entry, number, .. } = attempts[0];
+        let (handler, stream, group) = (origin.handler, &origin.stream, &origin.group);
+        #[cfg(not(feature = "opentelemetry"))]
+        let span = tracing::info_span!("run", handler, stream, group, id = %entry.id(), attempt = number);
+        #[cfg(feature = "opentelemetry")]
+        let span = tracing::info_span!(
+            "run", handler, stream, group, id = %entry.id(), attempt = number,
+            otel.name = %format_args!("process {stream}"), otel.kind = "consumer"
+        );
+        #[cfg(feature = "opentelemetry")]
+        trace::describe(&span, origin, attempts.iter().map(|attempt| attempt.entry), self.options.batch.is_some());
+        span
     }
 }
 
+/// Marks the span of a run that has failed.
 #[inline]
-#[cfg_attr(not(feature = "opentelemetry"), allow(unused_variables, reason = "only its attributes count entries"))]
-fn span(attempt: &Attempt<'_>, entries: usize) -> Span {
-    let Attempt { origin, entry, number, .. } = attempt;
-    let (handler, stream, group) = (origin.handler, &origin.stream, &origin.group);
-    let span = tracing::info_span!("run", handler, stream, group, id = %entry.id(), attempt = number);
+#[cfg_attr(
+    not(feature = "opentelemetry"),
+    allow(unused_variables, reason = "only OpenTelemetry's spans have a status")
+)]
+fn traced(span: &Span, outcome: Outcome) -> Outcome {
     #[cfg(feature = "opentelemetry")]
-    crate::delivery::trace::describe(&span, origin, entry, entries);
-    span
+    match &outcome {
+        Outcome::Faulted(Fault::Failed(kind, error)) => trace::fail(span, kind.as_str(), || error_text(error)),
+        Outcome::Faulted(Fault::Undecodable(error)) => trace::fail(span, "undecodable", || error.without_values()),
+        _ => {}
+    }
+    outcome
 }
 
 struct InSpan {

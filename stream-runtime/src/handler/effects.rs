@@ -25,7 +25,7 @@ impl Effects {
     }
 
     /// Takes the output of a handler that has succeeded.
-    pub fn keep(&self, output: Output) {
+    pub(super) fn keep(&self, output: Output) {
         lock(&self.0).outputs = output.noted;
     }
 

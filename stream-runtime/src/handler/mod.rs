@@ -9,6 +9,7 @@ pub(crate) mod middleware;
 mod notice;
 mod options;
 pub(crate) mod registration;
+pub(crate) mod role;
 mod shutdown;
 
 use std::sync::Arc;

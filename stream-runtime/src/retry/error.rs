@@ -5,6 +5,7 @@ use std::error::Error as StdError;
 use std::fmt;
 use std::time::Duration;
 
+use crate::Error;
 use crate::support::user_code::guarded;
 
 type BoxError = Box<dyn StdError + Send + Sync>;
@@ -97,8 +98,22 @@ impl HandlerError {
         if let Intent::Defer(delay) | Intent::Throttle(delay) = self.intent()? { Some(delay) } else { None }
     }
 
-    pub(crate) fn throttled_for(&self) -> Option<Duration> {
+    /// For how long all runs are to wait, if this is a throttle.
+    pub fn throttled_for(&self) -> Option<Duration> {
         if let Intent::Throttle(time) = self.intent()? { Some(time) } else { None }
+    }
+
+    /// Whether no retry can help, so that the entry becomes a dead letter now.
+    ///
+    /// That holds for an error marked [`permanent`](ResultExt::permanent). It also holds, with no mark, for a message that
+    /// cannot be encoded or scheduled or is over a limit, since it would be the same in every run.
+    pub fn is_permanent(&self) -> bool {
+        self.intent() == Some(Intent::Permanent)
+    }
+
+    /// The delay that the handler has asked for with [`retry_after`](ResultExt::retry_after).
+    pub fn retry_after(&self) -> Option<Duration> {
+        if let Intent::RetryAfter(delay) = self.intent()? { Some(delay) } else { None }
     }
 
     /// The error as a `Box<dyn Error + Send + Sync>`, for `.map_err(HandlerError::into_boxed)?`.
@@ -118,8 +133,18 @@ impl HandlerError {
             .find_map(|error| error.downcast_ref().or_else(|| error.downcast_ref::<Mark>()?.error.downcast_ref()))
     }
 
-    pub(crate) fn intent(&self) -> Option<Intent> {
-        self.chain().find_map(|error| error.downcast_ref::<Mark>()).map(|mark| mark.intent)
+    fn intent(&self) -> Option<Intent> {
+        let is_refused_message = || {
+            let refusal = self.chain().find_map(|error| error.downcast_ref());
+            matches!(
+                refusal,
+                Some(
+                    Error::Encode(_) | Error::TooLarge { .. } | Error::OverLimit { .. } | Error::InvalidSchedule { .. }
+                )
+            )
+        };
+        let mark = self.chain().find_map(|error| error.downcast_ref::<Mark>());
+        mark.map(|mark| mark.intent).or_else(|| is_refused_message().then_some(Intent::Permanent))
     }
 
     fn root(&self) -> &(dyn StdError + 'static) {
@@ -158,7 +183,7 @@ impl fmt::Debug for HandlerError {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Intent {
+enum Intent {
     Permanent,
     RetryAfter(Duration),
     Defer(Duration),
@@ -301,6 +326,20 @@ mod tests {
                 .map(|it| (it.deferral(), it.throttled_for())),
             [(Some(time), None), (Some(time), Some(time)), (None, None)]
         );
+    }
+
+    #[test]
+    fn a_unit_test_can_tell_what_a_handler_has_asked_for() {
+        let time = Duration::from_secs(7);
+        let over_limit = || Err::<(), _>(Error::OverLimit { problem: String::new() });
+        let errors: [HandlerError; 4] = [
+            refused().unwrap_err().into(),
+            refused().permanent().unwrap_err().into(),
+            over_limit().unwrap_err().into(),
+            over_limit().retry_after(time).unwrap_err().into(),
+        ];
+        let expected = [(false, None), (true, None), (true, None), (false, Some(time))];
+        assert_eq!(errors.map(|error| (error.is_permanent(), error.retry_after())), expected);
     }
 
     #[test]

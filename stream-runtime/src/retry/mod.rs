@@ -6,7 +6,6 @@ pub(crate) mod verdict;
 
 use std::time::Duration;
 
-pub(crate) use self::error::Intent;
 pub use self::error::{HandlerError, MarkedError, ResultExt};
 pub use self::policies::{Exponential, Fixed, Schedule};
 use crate::delivery::Delivery;
@@ -46,6 +45,18 @@ pub enum FailureKind {
     Timeout,
     /// The process died while it ran this entry as a suspect.
     Crash,
+}
+
+impl FailureKind {
+    #[cfg(feature = "opentelemetry")]
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Error => "error",
+            Self::Panic => "panic",
+            Self::Timeout => "timeout",
+            Self::Crash => "crash",
+        }
+    }
 }
 
 /// One failed run, as a [`RetryPolicy`] sees it.
@@ -90,10 +101,7 @@ impl<'a> Failure<'a> {
 
     /// The delay that the handler asked for with [`ResultExt::retry_after`].
     pub fn retry_after(&self) -> Option<Duration> {
-        match self.error.intent()? {
-            Intent::RetryAfter(delay) => Some(delay),
-            Intent::Permanent | Intent::Defer(_) | Intent::Throttle(_) => None,
-        }
+        self.error.retry_after()
     }
 
     /// The delivery that failed.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Exponential, Failure, FailureKind, Intent, RetryDecision, RetryPolicy};
+use super::{Exponential, Failure, FailureKind, RetryDecision, RetryPolicy};
 use crate::codec::Outputs;
 use crate::delivery::Delivery;
 use crate::entry::DeadReason;
@@ -135,7 +135,7 @@ pub(crate) fn judge(
 
 /// Returns the delay before a retry, or the reason why there is none.
 fn decide(failure: &Failure<'_>, policy: &dyn RetryPolicy, max_retries: u32) -> Result<Duration, DeadReason> {
-    if failure.error().intent() == Some(Intent::Permanent) {
+    if failure.error().is_permanent() {
         return Err(DeadReason::Permanent);
     }
     if failure.attempt() > max_retries {

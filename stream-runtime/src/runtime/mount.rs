@@ -137,6 +137,10 @@ impl MountContext {
         let streams =
             if callable.takes_notices() { Vec::new() } else { partitions::names(&stream, options.partitions) };
         let keys: Vec<_> = streams.iter().map(|it| Keys::new(it, &options.group, dead.as_deref())).collect();
+        if !keys.iter().all(Keys::has_room_for_names) {
+            let problem = "the names of its stream and its group would make keys of over 4,096 bytes; shorten them";
+            return Err(invalid(problem.to_owned()));
+        }
         keys.iter().try_for_each(|keys| check_dead_letter(keys, &context.store)).map_err(invalid)?;
 
         let (mode, context) = (options.mode, context.clone());

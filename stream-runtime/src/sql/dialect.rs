@@ -3,7 +3,6 @@
 use futures_util::TryStreamExt;
 use futures_util::future::BoxFuture;
 use sqlx::{Pool, query, query_as};
-use tokio::sync::Notify;
 
 type Done<'a, T> = BoxFuture<'a, sqlx::Result<T>>;
 
@@ -12,14 +11,15 @@ pub(super) type Row = (i64, String, Vec<u8>);
 
 #[doc(hidden)]
 pub trait Dialect: sqlx::Database {
-    const SCHEMA: &str;
+    /// Each brings the tables to the next version, from 1 on.
+    const MIGRATIONS: &[&str];
     /// Begins a transaction that no other migration runs beside.
     const BEGIN_ALONE: &str;
     const HAS_ONE_WRITER: bool;
-    const POLL_MILLIS: u64;
 
     fn script<'a>(connection: &'a mut Self::Connection, sql: &'static str) -> Done<'a, ()>;
-    fn is_migrated(connection: &mut Self::Connection) -> Done<'_, bool>;
+    /// The version of the tables, or 0 if there are none.
+    fn version(connection: &mut Self::Connection) -> Done<'_, usize>;
 
     /// Returns whether the record is new. It waits for a transaction that is writing the same one.
     fn record<'a>(connection: &'a mut Self::Connection, names: &'a [String; 2], key: &'a str) -> Done<'a, bool>;
@@ -35,18 +35,22 @@ pub trait Dialect: sqlx::Database {
     fn count(pool: &Pool<Self>) -> Done<'_, i64>;
     /// Takes or keeps the relay's lease, and returns whether it is ours.
     fn lease<'a>(pool: &'a Pool<Self>, owner: &'a str, millis: i64) -> Done<'a, bool>;
-    /// Signals each commit that has added rows, until the connection fails.
-    fn listen<'a>(pool: &'a Pool<Self>, commits: &'a Notify) -> Done<'a, ()>;
 }
 
 macro_rules! statements {
-    (now: $now:literal, texts: $texts:literal, numbers: $numbers:literal, add: $add:expr, tables: $tables:literal) => {
+    (now: $now:literal, texts: $texts:literal, numbers: $numbers:literal,  tables: $tables:literal) => {
         fn script<'a>(connection: &'a mut Self::Connection, sql: &'static str) -> Done<'a, ()> {
             Box::pin(async move { sqlx::Executor::execute(connection, sql).await.map(drop) })
         }
 
-        fn is_migrated(connection: &mut Self::Connection) -> Done<'_, bool> {
-            Box::pin(async move { Ok(query($tables).fetch_optional(connection).await?.is_some()) })
+        fn version(connection: &mut Self::Connection) -> Done<'_, usize> {
+            Box::pin(async move {
+                if query($tables).fetch_optional(&mut *connection).await?.is_none() {
+                    return Ok(0);
+                }
+                let latest = sqlx::query_scalar::<_, Option<i32>>("SELECT max(version) FROM stream_runtime_schema");
+                Ok(latest.fetch_one(connection).await?.unwrap_or(0) as usize)
+            })
         }
 
         fn record<'a>(
@@ -75,7 +79,8 @@ macro_rules! statements {
         }
 
         fn add<'a>(connection: &'a mut Self::Connection, stream: &'a str, fields: Vec<u8>) -> Done<'a, ()> {
-            Box::pin(async move { query($add).bind(stream).bind(fields).execute(connection).await.map(drop) })
+            let sql = "INSERT INTO stream_runtime_outbox (stream, fields) VALUES ($1, $2)";
+            Box::pin(async move { query(sql).bind(stream).bind(fields).execute(connection).await.map(drop) })
         }
 
         fn oldest(pool: &Pool<Self>, except: String, rows: i64, mut bytes: usize) -> Done<'_, Vec<Row>> {
@@ -126,55 +131,34 @@ macro_rules! statements {
 
 #[cfg(feature = "postgres")]
 impl Dialect for sqlx::Postgres {
-    const SCHEMA: &str = include_str!("../../sql/postgres/0001_stream_runtime.sql");
+    const MIGRATIONS: &[&str] = &[
+        include_str!("../../sql/postgres/0001_stream_runtime.sql"),
+        include_str!("../../sql/postgres/0002_commit_order.sql"),
+    ];
     // At a stricter level, the snapshot would be from before the lock, and would not show the tables of its last
     // holder.
     const BEGIN_ALONE: &str =
         "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(hashtext('stream_runtime_schema'))";
     const HAS_ONE_WRITER: bool = false;
-    const POLL_MILLIS: u64 = 5000;
 
     statements! {
         now: "CAST(extract(epoch FROM clock_timestamp()) * 1000 AS BIGINT)",
         texts: "SELECT json_array_elements_text($1::json)",
         numbers: "= ANY (ARRAY(SELECT json_array_elements_text($1::json)::bigint))",
-        add: "WITH added AS (INSERT INTO stream_runtime_outbox (stream, fields) VALUES ($1, $2)) \
-              SELECT pg_notify('stream_runtime_outbox', '')",
         tables: "SELECT 1 FROM pg_tables WHERE tablename = 'stream_runtime_schema' AND schemaname = current_schema()"
-    }
-
-    fn listen<'a>(pool: &'a Pool<Self>, commits: &'a Notify) -> Done<'a, ()> {
-        // It keeps its connection, which must not be one of the application's.
-        let own = sqlx::postgres::PgPoolOptions::new()
-            .max_connections(1)
-            .connect_lazy_with((*pool.connect_options()).clone());
-        Box::pin(async move {
-            let mut listener = sqlx::postgres::PgListener::connect_with(&own).await?;
-            listener.listen("stream_runtime_outbox").await?;
-            loop {
-                commits.notify_one();
-                listener.try_recv().await?;
-            }
-        })
     }
 }
 
 #[cfg(feature = "sqlite")]
 impl Dialect for sqlx::Sqlite {
-    const SCHEMA: &str = include_str!("../../sql/sqlite/0001_stream_runtime.sql");
+    const MIGRATIONS: &[&str] = &[include_str!("../../sql/sqlite/0001_stream_runtime.sql")];
     const BEGIN_ALONE: &str = "BEGIN IMMEDIATE";
     const HAS_ONE_WRITER: bool = true;
-    const POLL_MILLIS: u64 = 100;
 
     statements! {
         now: "CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER)",
         texts: "SELECT value FROM json_each($1)",
         numbers: "IN (SELECT value FROM json_each($1))",
-        add: "INSERT INTO stream_runtime_outbox (stream, fields) VALUES ($1, $2)",
         tables: "SELECT 1 FROM sqlite_master WHERE name = 'stream_runtime_schema'"
-    }
-
-    fn listen<'a>(_: &'a Pool<Self>, _: &'a Notify) -> Done<'a, ()> {
-        Box::pin(std::future::pending())
     }
 }

@@ -11,9 +11,10 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::Database;
 use crate::consume::outage::until_ok;
-use crate::handler::argument::{Binder, Run};
+use crate::handler::argument::{Binder, Lent, Provider};
 use crate::handler::call::AlreadyRecorded;
 use crate::handler::effects::Effects;
+use crate::handler::role::Role;
 use crate::publish::Headers;
 use crate::report::{EventKind, Reporter};
 use crate::{Delivery, Error, HandlerError};
@@ -86,11 +87,12 @@ struct Shared<D: Database> {
 /// A transaction that a run is about to begin.
 pub struct Opening<D: Database>(Arc<Shared<D>>, Delivery, Headers);
 
-impl<D: Database> Inbox<D> {
-    #[doc(hidden)]
-    pub fn __bind(
-        binder: &Binder<'_>,
-    ) -> Result<impl Fn(&Run<'_>) -> Result<Opening<D>, HandlerError> + use<D>, Error> {
+#[diagnostic::do_not_recommend]
+impl<D: Database> Lent for Inbox<D> {
+    const ROLE: Role = Role::Inbox;
+    type Prepared = Opening<D>;
+
+    fn bind(binder: &Binder<'_>) -> Result<Provider<Opening<D>>, Error> {
         let (options, reporter) = (binder.options, Arc::clone(binder.reporter));
         let (names, writer) =
             ([&options.stream, &options.group].map(|name| storable(name)), D::HAS_ONE_WRITER.then(Arc::default));
@@ -101,14 +103,11 @@ impl<D: Database> Inbox<D> {
         }
         binder.has_effects.set(true);
         let propagated = Arc::clone(binder.propagated);
-        Ok(move |run: &Run<'_>| Ok(Opening(Arc::clone(&shared), run.delivery(), run.headers(&propagated))))
+        Ok(Box::new(move |run| Ok(Opening(Arc::clone(&shared), run.delivery(), run.headers(&propagated)))))
     }
-}
 
-impl<D: Database> Opening<D> {
     /// Returns `None` for a duplicate. A database that is away is no fault of the entry's, so this waits for it.
-    pub async fn begin(self, effects: &Effects) -> Option<Inbox<D>> {
-        let Self(shared, delivery, headers) = self;
+    async fn lend(Opening(shared, delivery, headers): Opening<D>, effects: &Effects) -> Option<Self> {
         let key = storable(delivery.idempotency_key());
         let writer = match &shared.writer {
             Some(writer) => Some(Arc::clone(writer).lock_owned().await),
@@ -132,13 +131,12 @@ impl<D: Database> Opening<D> {
             });
             return None;
         };
-        Some(Inbox { transaction, headers, _writer: writer })
+        Some(Self { transaction, headers, _writer: writer })
     }
-}
 
-/// For a handler that has succeeded: commits its transaction if every middleware succeeds too.
-pub fn commit_later<D: Database>(inbox: Inbox<D>, effects: &Effects) {
-    effects.end_with(commit(inbox));
+    fn take_back(self, effects: &Effects) {
+        effects.end_with(commit(self));
+    }
 }
 
 async fn commit<D: Database>(mut inbox: Inbox<D>) -> Result<(), HandlerError> {

@@ -29,8 +29,8 @@ impl<D: dialect::Dialect> Database for D {}
 pub async fn migrate<D: Database>(pool: &Pool<D>) -> Result<(), Error> {
     let mut transaction = pool.begin_with(D::BEGIN_ALONE).await?;
     // Even a CREATE INDEX that finds its index waits for every open transaction on the table.
-    if !D::is_migrated(&mut transaction).await? {
-        D::script(&mut transaction, D::SCHEMA).await?;
+    for migration in D::MIGRATIONS.iter().skip(D::version(&mut transaction).await?) {
+        D::script(&mut transaction, migration).await?;
     }
     Ok(transaction.commit().await?)
 }

@@ -12,8 +12,8 @@ use futures_util::future::{BoxFuture, join_all};
 use metrics::{describe_gauge, gauge};
 use serde_json::json;
 use sqlx::Pool;
-use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, timeout};
+
+use tokio::time::{Instant, sleep};
 
 use super::Database;
 use crate::Error;
@@ -29,6 +29,13 @@ const PAGE_BYTES: usize = 4 << 20;
 /// One relay works at a time. The lease only avoids duplicates: two relays at once lose nothing.
 const LEASE: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_millis(500);
+/// The relay polls, since a `NOTIFY` would make all of an application's commits wait for one lock. It pauses for an eighth
+/// of the time since it last found an event, within these bounds.
+const SHORTEST_POLL: Duration = Duration::from_millis(2);
+const LONGEST_POLL: Duration = Duration::from_millis(100);
+
+const OUTDATED: &str = "the outbox lacks its latest migration, so events may be published out of commit order; call \
+                        `sql::migrate`, or apply the files in the crate's `sql` folder";
 
 pub(crate) struct Relay<D: Database> {
     pool: Pool<D>,
@@ -36,7 +43,7 @@ pub(crate) struct Relay<D: Database> {
     stop: Stop,
     store: Store,
     reporter: Arc<Reporter>,
-    commits: Notify,
+
     published: AtomicU64,
     /// When we last took or renewed the lease, if we have it.
     leased: Mutex<Option<Instant>>,
@@ -48,46 +55,56 @@ type Refused = HashMap<String, Instant>;
 impl<D: Database> Relay<D> {
     pub(crate) fn new(pool: &Pool<D>, context: &Context, reporter: &Arc<Reporter>, stop: Stop) -> Self {
         let (store, consumer_name) = (context.store.fork(reporter.origin.handler), context.consumer_name.clone());
-        let (commits, published, leased) = Default::default();
-        Self {
-            pool: pool.clone(),
-            consumer_name,
-            stop,
-            store,
-            reporter: Arc::clone(reporter),
-            commits,
-            published,
-            leased,
-        }
+        let (published, leased) = Default::default();
+        Self { pool: pool.clone(), consumer_name, stop, store, reporter: Arc::clone(reporter), published, leased }
     }
 
     async fn relay(self: Arc<Self>) {
         let (stop, mut refused, mut redis) = (&self.stop, Refused::new(), self.reporter.outage());
+        let mut last_found = Instant::now();
         while !stop.has_begun() {
             let mut step = async || stop.with_patience(self.step(&mut refused, &mut redis)).await.transpose();
-            let Some(pause) = until_ok!(self.reporter, step(), stop.begun().map(|_| None)).await else { return };
+            let Some(has_found) = until_ok!(self.reporter, step(), stop.begun().map(|_| None)).await else { return };
             self.reporter.started();
-            if !pause.is_zero() {
-                stop.unless_begun(timeout(pause, self.commits.notified())).await;
+            if has_found {
+                last_found = Instant::now();
+            } else {
+                stop.unless_begun(sleep((last_found.elapsed() / 8).clamp(SHORTEST_POLL, LONGEST_POLL))).await;
             }
         }
     }
 
-    /// Publishes one page of events. Returns how long to wait before the next.
-    async fn step(&self, refused: &mut Refused, redis: &mut Outage<'_>) -> Result<Duration, Error> {
-        let (now, poll) = (Instant::now(), Duration::from_millis(D::POLL_MILLIS));
+    /// An application that copies the migrations into its own may have missed one.
+    async fn check_version(self: Arc<Self>) {
+        let mut outage = self.reporter.outage();
+        loop {
+            let version = async { D::version(&mut *self.pool.acquire().await?).await };
+            match version.await {
+                Ok(version) if version >= D::MIGRATIONS.len() => break,
+                Ok(1..) => outage.report(&OUTDATED, "migration"),
+                // The relay itself reports a database that is away or has no tables.
+                _ => {}
+            }
+            sleep(LEASE).await;
+        }
+        outage.over();
+        std::future::pending().await
+    }
+
+    /// Publishes one page of events. Returns whether there were any.
+    async fn step(&self, refused: &mut Refused, redis: &mut Outage<'_>) -> Result<bool, Error> {
+        let now = Instant::now();
         if lock(&self.leased).is_none_or(|since| now - since > LEASE / 3) {
             if D::age(&self.pool).await?.is_none() {
                 refused.clear();
                 redis.over();
-                return Ok(poll);
+                return Ok(false);
             }
             let has_lease = D::lease(&self.pool, &self.consumer_name, LEASE.as_millis() as i64).await?;
             *lock(&self.leased) = has_lease.then_some(now);
             if !has_lease {
-                // Commits do not end this wait, since the relay that has the lease publishes them.
                 sleep(RETRY).await;
-                return Ok(Duration::ZERO);
+                return Ok(false);
             }
         }
         refused.retain(|_, again| *again > now);
@@ -119,19 +136,7 @@ impl<D: Database> Relay<D> {
         if refused.is_empty() {
             redis.over();
         }
-        Ok(match (streams.is_empty(), refused.is_empty()) {
-            (false, _) => Duration::ZERO,
-            (true, false) => RETRY.min(poll),
-            (true, true) => poll,
-        })
-    }
-
-    /// Wakes the relay at each commit. While this has no connection, the relay's polling finds new events.
-    async fn listen(self: Arc<Self>) {
-        loop {
-            _ = D::listen(&self.pool, &self.commits).await;
-            sleep(RETRY).await;
-        }
+        Ok(!streams.is_empty())
     }
 
     async fn measure(self: Arc<Self>) {
@@ -154,7 +159,7 @@ impl<D: Database> Relay<D> {
 impl<D: Database> Consumer for Relay<D> {
     fn tasks(self: Arc<Self>) -> Vec<Task> {
         let relay = Task::new("relay", &self, Self::relay).ending_at_stop();
-        vec![relay, Task::new("listener", &self, Self::listen), Task::new("gauges", &self, Self::measure)]
+        vec![relay, Task::new("version", &self, Self::check_version), Task::new("gauges", &self, Self::measure)]
     }
 
     fn leave(&self) -> BoxFuture<'_, ()> {

@@ -3,10 +3,8 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use futures_util::future::try_join_all;
-
 use super::Result;
-use super::group::SCRIPT_PAGE;
+
 use super::group::outputs::Targets;
 use super::group::{EntryRef, GroupStore, Position, millis};
 use super::keys::StreamKeys;
@@ -41,7 +39,35 @@ pub(crate) struct CursorOwnership {
     pub(crate) records: HashMap<EntryRef, FailureRecord>,
 }
 
+/// The least that makes a cursor halt.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum HaltsAt {
+    PossibleGap,
+    CertainGap,
+    NoGap,
+}
+
+impl HaltsAt {
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::PossibleGap => "possible",
+            Self::CertainGap => "certain",
+            Self::NoGap => "none",
+        }
+    }
+}
+
+/// Where to look for a gap.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum GapSearch {
+    /// Anywhere, since the entry at the position is gone.
+    Anywhere,
+    /// Only between entries that are still there, where a read cannot show it.
+    Holes,
+}
+
 pub(crate) struct GapCheck {
+    pub(crate) has_halted: bool,
     pub(crate) gap: Option<Gap>,
     pub(crate) checkpoint: Checkpoint,
     /// The entry right after the checkpoint, which may be trimmed before a read could get it.
@@ -106,12 +132,13 @@ impl CursorStore {
     /// `was_owner` says that an ownership under our name is this process's own, and not that of one that died.
     pub(crate) async fn take_ownership(
         &self,
-        may_take_over: bool,
+        connected_for: Duration,
         was_owner: bool,
         start: Position,
+        halts_at: HaltsAt,
     ) -> Result<Option<CursorOwnership>> {
         let mut call = self.prepare(lua!("cursor/take_ownership" with "pending", "group", "ownership", "cursor"));
-        call.arg(u8::from(may_take_over)).arg(u8::from(was_owner));
+        call.key(&self.group.keys.gaps).arg(millis(connected_for)).arg(u8::from(was_owner)).arg(halts_at.as_str());
         self.group.add_start_and_settings(&mut call, start, Some(self.idle));
         Ok(self.run(&call).await?.map(Reply::parts).map(|[epoch, position, state, records]| {
             let ([read, deaths, halted], position) = (state.parts(), position.id().unwrap_or_default());
@@ -146,32 +173,6 @@ impl CursorStore {
         }))
     }
 
-    /// Remembers for `window` that these idempotency keys have succeeded.
-    pub(crate) async fn record_successes(&self, keys: &[String], window: Duration) -> Result<()> {
-        for page in keys.chunks(2 * SCRIPT_PAGE) {
-            let mut call = lua!("cursor/record_successes");
-            page.iter().for_each(|key| _ = call.key(self.group.keys.dedupe(key)));
-            match self.group.run(call.arg(millis(window))).await {
-                Err(error) if error.wants_one_key() => {
-                    _ = try_join_all(page.iter().map(|key| self.group.record_success(key, window))).await?
-                }
-                recorded => _ = recorded?,
-            }
-        }
-        Ok(())
-    }
-
-    /// Whether each of these idempotency keys has succeeded.
-    pub(crate) async fn have_succeeded(&self, keys: &[&str]) -> Result<Vec<bool>> {
-        let records = Vec::from_iter(keys.iter().map(|key| self.group.keys.dedupe(key)));
-        match self.group.store.run(self.group.keys.slot, command!("MGET", records)).await {
-            Err(error) if error.wants_one_key() => {
-                try_join_all(Vec::from_iter(keys.iter().map(|key| self.group.has_succeeded(key)))).await
-            }
-            records => Ok(records?.items().map(|record| !record.is_nil()).collect()),
-        }
-    }
-
     pub(crate) async fn write_record(
         &self,
         at: Checkpoint,
@@ -195,7 +196,7 @@ impl CursorStore {
     ) -> Result<Option<()>> {
         match (self.complete_at_once(at, entry_ref, letter, dedupe).await, dedupe) {
             (Err(error), Some((key, window))) if error.wants_one_key() => {
-                self.group.record_success(key, window).await?;
+                self.group.record_successes(&[key], window).await?;
                 self.complete_at_once(at, entry_ref, letter, None).await
             }
             (passed, _) => passed,
@@ -238,16 +239,26 @@ impl CursorStore {
         Ok(self.group.run_with_outputs(&[outputs], script).await?.number().map(|has_staged| has_staged == 1))
     }
 
-    pub(crate) async fn check_gap(&self, at: Checkpoint, halts: bool) -> Result<Option<GapCheck>> {
+    pub(crate) async fn check_gap(
+        &self,
+        at: Checkpoint,
+        search: GapSearch,
+        halts_at: HaltsAt,
+    ) -> Result<Option<GapCheck>> {
         let mut call =
             self.saving(lua!("cursor/check_gap" with "pending", "group", "ownership", "cursor", "cursor_save"), at);
-        call.key(&self.group.keys.gaps).arg(u8::from(halts));
+        call.key(&self.group.keys.gaps).arg(halts_at.as_str()).arg(u8::from(search == GapSearch::Holes));
         let reply = Some(call.run(&self.group.store.for_large_replies(), self.group.keys.slot).await?)
             .filter(|reply| !reply.is_nil());
-        Ok(reply.map(Reply::parts).map(|[gap, position, read, next]| {
+        Ok(reply.map(Reply::parts).map(|[gap, has_halted, position, read, next]| {
             let ([id, fields], position) = (next.parts(), position.id().unwrap_or(at.position));
             let (gap, next) = (Gap::parse(&gap.text()), id.id().map(|id| fields.into_entry(id)));
-            GapCheck { gap, checkpoint: Checkpoint { position, read: read.number(), ..at }, next }
+            GapCheck {
+                has_halted: has_halted.count() == 1,
+                gap,
+                checkpoint: Checkpoint { position, read: read.number(), ..at },
+                next,
+            }
         }))
     }
 

@@ -66,6 +66,10 @@ impl StoreError {
         let code = WITHOUT_A_CODE.iter().find(|(start, _)| line.starts_with(start)).map_or(code, |(_, code)| code);
         // Redis quotes the arguments of a command that it does not know, and they may be a payload.
         let said = line.split(", with args beginning").next().unwrap_or_default();
+
+        // A proxy may quote the AUTH that renews a login. Redis itself writes `<password>` there.
+        let may_quote_password = said.contains("AUTH ") && code != "NOAUTH" && !said.contains("<password>");
+        let said = if may_quote_password { code } else { said };
         let advice = match code {
             "NOAUTH" => "; give the password, as in redis://:password@host",
             _ if code == "NOPERM" || DENIED_IN_SCRIPT.iter().any(|words| said.contains(words)) => {
@@ -120,11 +124,6 @@ impl StoreError {
     /// Whether the same command may well succeed in a moment, though it may have run already.
     pub(crate) fn is_transient(&self) -> bool {
         self.is_temporary() || self.cause == Cause::Broken
-    }
-
-    /// Whether an ACL denies one of the command's keys, and not something that a script does.
-    pub(crate) fn denies_a_key(&self) -> bool {
-        self.code() == "NOPERM" && self.message.contains("access")
     }
 
     /// Whether the server refused the command for having several keys, and would take them one at a time.

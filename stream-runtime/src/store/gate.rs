@@ -45,8 +45,11 @@ pub(crate) enum BreakerStep {
 pub(crate) enum BreakerAnswer {
     Closed,
     OpenedByUs,
-    /// The next trial is due after this time.
-    Open(Duration),
+    Open {
+        /// The time until the next trial is due.
+        wait: Duration,
+        failed_trials: u32,
+    },
     /// A trial is due, but waits for an entry that has not been tried.
     Skip,
     Granted,
@@ -92,10 +95,13 @@ impl GroupStore {
         let words = ["look", "open", "close", "untried", "tried", "only_tried", "renew", "failed", "release"];
         let mut call = lua!("gate/breaker" with "expiring");
         call.key(self.keys.flow(FlowKey::Breaker)).arg(self.name(Owner::Reader)).arg(millis(trial_lease));
-        let [answer, wait] = self.run(call.arg(words[step as usize])).await?.parts();
+        let [answer, wait, failed_trials] = self.run(call.arg(words[step as usize])).await?.parts();
         Ok(match answer.bytes() {
             b"opened" => BreakerAnswer::OpenedByUs,
-            b"open" => BreakerAnswer::Open(Duration::from_millis(wait.count())),
+            b"open" => BreakerAnswer::Open {
+                wait: Duration::from_millis(wait.count()),
+                failed_trials: failed_trials.count() as u32,
+            },
             b"skip" => BreakerAnswer::Skip,
             b"granted" => BreakerAnswer::Granted,
             _ => BreakerAnswer::Closed,
@@ -109,6 +115,12 @@ impl GroupStore {
             b"tried" => EntriesLeft::OnlyTried,
             _ => EntriesLeft::Untried,
         })
+    }
+
+    /// How many entries wait, for a due time or behind their order key.
+    pub(crate) async fn count_waiting(&self) -> Result<u64> {
+        let count = async |key| self.store.run(self.keys.slot, command!("ZCARD", key)).await.map(|count| count.count());
+        Ok(count(&self.keys.retry).await?.max(count(&self.keys.order).await?))
     }
 
     pub(crate) async fn was_tried(&self, entry_ref: EntryRef) -> Result<bool> {

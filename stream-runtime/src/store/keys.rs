@@ -3,9 +3,22 @@
 use std::sync::LazyLock;
 
 use super::partitions::Partition;
-use crate::support::text::escape_colons;
+use crate::support::text::{self, escape_colons};
 
 pub(super) const SLOTS: u16 = 16384;
+/// The longest key that ElastiCache Serverless takes.
+pub(super) const MAX_KEY_BYTES: usize = 4096;
+/// How much of a longer name is kept. It includes the hash tag, since [`Keys::has_room_for_names`] is checked.
+const KEPT_BYTES: usize = 4000;
+
+/// A name as a key that every host takes. No escaped text has `%#`, so this is no other name's key.
+pub(super) fn shortened(name: String) -> String {
+    if name.len() <= MAX_KEY_BYTES {
+        return name;
+    }
+    let digest = sha1_smol::Sha1::from(&name).digest();
+    format!("{}%#{digest}", text::cut(name, KEPT_BYTES))
+}
 
 fn hash_tag(key: &str) -> Option<&str> {
     let (tag, _) = key.split_once('{')?.1.split_once('}')?;
@@ -64,6 +77,7 @@ impl StreamKeys {
         Self { cursors, partitions, forwarded, published }
     }
 
+    /// The name of an event's record, which may be too long for a key.
     pub(super) fn published(&self, event_id: &str) -> String {
         [self.published.as_str(), &as_segment(event_id)].concat()
     }
@@ -109,7 +123,7 @@ pub(crate) struct LimitKeys {
 
 impl LimitKeys {
     pub(crate) fn new(limit: &str) -> Self {
-        let [rate, throttle] = ["limit=rate", "limit=throttle"].map(|last| prefix(limit) + last);
+        let [rate, throttle] = ["limit=rate", "limit=throttle"].map(|last| shortened(prefix(limit) + last));
         Self { rate, throttle }
     }
 }
@@ -206,10 +220,21 @@ impl Keys {
     }
 
     pub(super) fn staging_stream(&self, target: &str) -> String {
-        format!("{}={}", self.staged, as_segment(target))
+        shortened(format!("{}={}", self.staged, as_segment(target)))
     }
 
+    /// Whether the names of the stream and the group leave room for the rest of each key.
+    pub(crate) fn has_room_for_names(&self) -> bool {
+        self.dedupe.len() < KEPT_BYTES
+    }
+
+    /// The key of a dedupe record.
     pub(super) fn dedupe(&self, idempotency_key: &str) -> String {
+        shortened(self.dedupe_name(idempotency_key))
+    }
+
+    /// The name of a dedupe record, which may be too long for a key.
+    pub(super) fn dedupe_name(&self, idempotency_key: &str) -> String {
         [self.dedupe.as_str(), &escape_colons(idempotency_key)].concat()
     }
 }

@@ -24,4 +24,7 @@ pub(crate) use self::error::{Cause, StoreError};
 pub(crate) use self::prefix::Prefix;
 pub(crate) use self::reply_limit::ReplyLimit;
 
+/// The most ids, keys or values in one command. ElastiCache Serverless takes 3,999 arguments, with the command's own.
+pub(crate) const MAX_ARGUMENTS: usize = 3990;
+
 pub(crate) type Result<T> = std::result::Result<T, StoreError>;

@@ -47,9 +47,10 @@ impl Store {
         let (stream_keys, mut ids) = (StreamKeys::new(stream), Vec::with_capacity(messages.len()));
         let mut next_page = || {
             let count = fitting_a_script(messages.iter().take(SCRIPT_PAGE).map(Message::stored_size));
-            let (page, mut call) = (messages.split_off(..count)?, lua!("stream/add_once"));
+            let (page, mut call) = (messages.split_off(..count)?, lua!("stream/add_once" with "records"));
             call.key(stream).arg(millis(window).max(1));
-            page.iter().for_each(|it| _ = call.key(stream_keys.published(it.id().unwrap_or_default())).fields(it));
+            call.records(page.iter().map(|it| stream_keys.published(it.id().unwrap_or_default())));
+            page.iter().for_each(|it| _ = call.fields(it));
             Some(call)
         };
         let mut page = next_page();

@@ -7,8 +7,11 @@ use redis::{Arg, Cmd, ToRedisArgs};
 
 use super::group::millis;
 use super::reply::{Reply, command};
-use super::{Result, Store};
+use super::{MAX_ARGUMENTS, Result, Store, keys};
 use crate::codec::{Action, Message, When};
+
+/// Begins an argument that holds a whole call. These bytes begin neither text nor MessagePack.
+const PACKED_CALL: &[u8] = b"\xc1\xc1";
 
 pub(super) struct Script {
     pub(super) source: &'static str,
@@ -60,6 +63,18 @@ impl Call {
         self
     }
 
+    /// Gives a script the keys and the list that `read_records()` takes. The names may be of any length.
+    pub(super) fn records(&mut self, names: impl Iterator<Item = String>) -> &mut Self {
+        let mut long_names = Vec::new();
+        for (position, name) in (1_usize..).zip(names) {
+            if name.len() > keys::MAX_KEY_BYTES {
+                long_names.extend([position.to_string(), name.clone()]);
+            }
+            self.key(keys::shortened(name));
+        }
+        self.list(long_names.iter())
+    }
+
     /// Names and values as one argument, which `cmsgpack.unpack` turns into those of an `XADD`. One string costs the
     /// server far less than many.
     pub(super) fn fields(&mut self, message: &Message) -> &mut Self {
@@ -95,12 +110,26 @@ impl Call {
     }
 
     fn command(&self, name: &str, script: &str) -> Cmd {
-        let mut command = command!(name, script, self.keys.args_iter().len());
-        for argument in self.keys.args_iter().chain(self.arguments.args_iter()) {
-            if let Arg::Simple(bytes) = argument {
-                command.arg(bytes);
-            }
+        let (key_count, argument_count) = (self.keys.args_iter().len(), self.arguments.args_iter().len());
+        let mut words = self.keys.args_iter().chain(self.arguments.args_iter()).filter_map(|word| match word {
+            Arg::Simple(bytes) => Some(bytes),
+            _ => None,
+        });
+        if key_count + argument_count <= MAX_ARGUMENTS {
+            let mut command = command!(name, script, key_count);
+            words.for_each(|word| _ = command.arg(word));
+            return command;
         }
+        // What a host would refuse goes into one argument, which `prelude.lua` takes apart.
+        let declared = key_count.min(MAX_ARGUMENTS);
+        let mut command = command!(name, script, declared);
+        words.by_ref().take(declared).for_each(|key| _ = command.arg(key));
+        let mut packed = PACKED_CALL.to_vec();
+        for count in [key_count - declared, argument_count] {
+            _ = rmp::encode::write_array_len(&mut packed, count as u32);
+            packed.extend(pack(words.by_ref().take(count), 0));
+        }
+        command.arg(&packed[..]);
         command
     }
 }

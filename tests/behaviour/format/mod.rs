@@ -18,7 +18,7 @@ fn group(builder: Builder) -> Builder {
 }
 
 fn cursor(builder: Builder) -> Builder {
-    builder.register_with(work, |options| patient(options).stream("bookings").cursor("ledger"))
+    builder.register_with(work, |options| patient(options).stream("bookings").cursor("ledger").skip_gaps())
 }
 
 fn ordered(builder: Builder) -> Builder {

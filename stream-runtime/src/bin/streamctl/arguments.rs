@@ -255,6 +255,9 @@ pub(crate) enum Dead {
         /// Only count them
         #[arg(long)]
         dry_run: bool,
+        /// Also those that a group or a cursor on the dead-letter stream has not finished with
+        #[arg(long)]
+        force: bool,
     },
     /// Delete them for good
     Purge {
@@ -263,6 +266,9 @@ pub(crate) enum Dead {
         /// Only count them
         #[arg(long)]
         dry_run: bool,
+        /// Also those that a group or a cursor on the dead-letter stream has not finished with
+        #[arg(long)]
+        force: bool,
         /// Do not ask first
         #[arg(long, short)]
         yes: bool,
@@ -303,9 +309,12 @@ pub(crate) struct Choice {
     /// Text in any field or header, in any case
     #[arg(long, value_name = "TEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     text: Option<String>,
+    /// The field or header of this name is equal to this value
+    #[arg(long, value_name = "NAME=VALUE", value_parser = crate::publish::pair)]
+    field: Vec<(String, String)>,
     /// Text in the field or header of this name, in any case
     #[arg(long, value_name = "NAME=TEXT", value_parser = crate::publish::pair)]
-    field: Vec<(String, String)>,
+    field_contains: Vec<(String, String)>,
     /// The idempotency key
     #[arg(long)]
     key: Option<String>,
@@ -327,8 +336,11 @@ impl Choice {
         let filter = and(and(filter, self.reason, Filter::reason), self.error.clone(), Filter::error);
         let filter = and(and(filter, self.key.clone(), Filter::key), self.older_than, Filter::older_than);
         let filter = and(and(filter, self.text.clone(), Filter::text), self.exact_error.clone(), Filter::exact_error);
-        let in_field = |filter, field| and(filter, Some(field), |filter, (name, text)| filter.field(name, text));
-        and(self.field.iter().cloned().fold(filter, in_field), self.newer_than, Filter::newer_than)
+        let equal = |filter, field| and(filter, Some(field), |filter, (name, value)| filter.field(name, value));
+        let holding =
+            |filter, field| and(filter, Some(field), |filter, (name, text)| filter.field_contains(name, text));
+        let filter = self.field_contains.iter().cloned().fold(self.field.iter().cloned().fold(filter, equal), holding);
+        and(filter, self.newer_than, Filter::newer_than)
     }
 }
 

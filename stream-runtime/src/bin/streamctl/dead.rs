@@ -31,16 +31,25 @@ pub(crate) async fn run(group: &GroupAdmin, command: &Dead, out: Output) -> Resu
             let show = |letters: Vec<_>| letters.iter().try_for_each(|letter| show(letter, out));
             list(group, &chosen()?, usize::MAX, show, out).await?
         }
-        Dead::Replay { dry_run: true, .. } => report("replayed", count(group, &chosen()?).await?, true, out)?,
-        Dead::Purge { dry_run: true, .. } => report("purged", count(group, &chosen()?).await?, true, out)?,
-        Dead::Replay { .. } => {
-            crate::repair::warn_if_foreign(group);
-            report("replayed", finish(group.begin_replay(&chosen()?).await?, "replayed").await?, false, out)?
+        Dead::Replay { dry_run, force, .. } | Dead::Purge { dry_run, force, .. } => {
+            let filter = if force { chosen()?.force() } else { chosen()? };
+            let verb = if matches!(command, Dead::Replay { .. }) { "replayed" } else { "purged" };
+            let removal = match command {
+                _ if dry_run => group.begin_dry_run(&filter).await?,
+                Dead::Replay { .. } => {
+                    crate::repair::warn_if_foreign(group);
+                    group.begin_replay(&filter).await?
+                }
+                Dead::Purge { yes: true, .. } => group.begin_purge(&filter).await?,
+                _ => group.begin_purge(&ask_before_purge(group, filter).await?).await?,
+            };
+            let removal = finish(removal, if dry_run { "counted" } else { verb }).await?;
+            report(verb, &removal, dry_run, out)?;
+            match removal.progress() {
+                Progress { spared: 0, removed, .. } => removed,
+                _ => return Ok(false),
+            }
         }
-        Dead::Purge { yes: true, .. } => {
-            report("purged", finish(group.begin_purge(&chosen()?).await?, "purged").await?, false, out)?
-        }
-        Dead::Purge { .. } => report("purged", ask_and_purge(group, &chosen()?).await?, false, out)?,
     };
     let missing = (choice.ids.iter().collect::<std::collections::BTreeSet<_>>().len() as u64).saturating_sub(found);
     if missing > 0 {
@@ -56,34 +65,30 @@ fn progress() -> impl FnMut(Progress) {
     move |Progress { seen, total, .. }| spinner.set_message(format!("{seen} of {total} dead letters"))
 }
 
-async fn count(group: &GroupAdmin, filter: &Filter) -> Result<u64> {
-    Ok(group.count_dead_letters(filter, progress()).await?)
-}
-
-async fn ask_and_purge(group: &GroupAdmin, filter: &Filter) -> Result<u64> {
-    let (counted, found) = (std::time::Instant::now(), count(group, filter).await?);
-    if found == 0 {
-        return Ok(0);
+/// Returns the filter for the letters that the operator has agreed to.
+async fn ask_before_purge(group: &GroupAdmin, filter: Filter) -> Result<Filter> {
+    let (counted, found) = (std::time::Instant::now(), group.count_dead_letters(&filter, progress()).await?);
+    if found > 0 {
+        write!(io::stderr(), "Dead letters to delete for good: {found}. Go on? [y/N] ")?;
+        let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
+        ensure!(
+            ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()),
+            "nothing was purged; answer y, or pass --yes"
+        );
     }
-    write!(io::stderr(), "Dead letters to delete for good: {found}. Go on? [y/N] ")?;
-    let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
-    ensure!(
-        ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()),
-        "nothing was purged; answer y, or pass --yes"
-    );
     // What died while the question was open has not been agreed to.
-    finish(group.begin_purge(&filter.clone().older_than(counted.elapsed())).await?, "purged").await
+    Ok(filter.older_than(counted.elapsed()))
 }
 
 /// An error or Ctrl-C ends it between two steps, with the count so far.
-async fn finish(mut removal: Removal, verb: &str) -> Result<u64> {
+async fn finish(mut removal: Removal, verb: &str) -> Result<Removal> {
     let (mut show, mut interrupted) = (progress(), std::pin::pin!(tokio::signal::ctrl_c()));
     loop {
         let so_far = format!("dead letters {verb} so far: {}; run it again for the rest", removal.progress().removed);
         ensure!(interrupted.as_mut().now_or_never().is_none(), "stopped; {so_far}");
         show(removal.progress());
         if !removal.step().await.context(so_far)? {
-            return Ok(removal.progress().removed);
+            return Ok(removal);
         }
     }
 }
@@ -106,9 +111,16 @@ async fn export(group: &GroupAdmin, filter: &Filter, out: Output) -> Result<u64>
     Ok(count)
 }
 
-fn report(verb: &str, count: u64, dry_run: bool, out: Output) -> Result<u64> {
-    let sentence = format!("Dead letters {}{verb}: {count}.", if dry_run { "that would be " } else { "" });
-    out.json_or_text(&json!({ verb: count, "dry_run": dry_run }), sentence).map(|()| count)
+fn report(verb: &str, removal: &Removal, dry_run: bool, out: Output) -> Result<()> {
+    let (Progress { removed, spared, .. }, held_by) = (removal.progress(), Vec::from_iter(removal.held_by()));
+    let mut json = json!({ verb: removed, "dry_run": dry_run });
+    let mut text = format!("Dead letters {}{verb}: {removed}.", if dry_run { "that would be " } else { "" });
+    if spared > 0 {
+        (json["spared"], json["held_by"]) = (json!(spared), json!(held_by));
+        let readers = escaped(held_by.join(", "));
+        text += &format!("\nDead letters spared: {spared}. Still to be handled by: {readers}. --force takes them too.");
+    }
+    out.json_or_text(&json, text)
 }
 
 async fn by_error(group: &GroupAdmin, filter: &Filter, out: Output) -> Result<u64> {

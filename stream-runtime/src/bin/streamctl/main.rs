@@ -4,6 +4,7 @@
 mod arguments;
 mod dead;
 mod entry;
+mod entry_file;
 mod output;
 mod pending;
 mod publish;

@@ -1,13 +1,10 @@
 //! `publish`: one entry from the command line, or many from a file of JSON lines.
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use serde::Deserialize;
 use serde_json::json;
-use serde_json::value::RawValue;
 use stream_runtime::__private::readable::partition_name;
 use stream_runtime::admin::Admin;
 use stream_runtime::{Message, Publisher};
@@ -44,72 +41,12 @@ pub(crate) fn pair(text: &str) -> Result<(String, String), &'static str> {
     Ok((name.to_owned(), value.to_owned()))
 }
 
-/// A message, and the partition that it came from.
-type Line = (Message, Option<u32>);
-
-#[derive(Deserialize)]
-struct Exported<'a> {
-    #[serde(borrow)]
-    fields: &'a RawValue,
-    headers: Option<&'a RawValue>,
-    event_id: Option<&'a RawValue>,
-    partition: Option<u32>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Binary {
-    hex: String,
-}
-
-/// A string stands for its text. Any other JSON stays as it was written, so that a number keeps its digits.
-fn bytes(value: &RawValue) -> Result<Vec<u8>> {
-    match (serde_json::from_str::<String>(value.get()), serde_json::from_str(value.get())) {
-        (Ok(text), _) => Ok(text.into_bytes()),
-        (_, Ok(Binary { hex })) if value.get().starts_with('{') => hex::decode(hex).context("bad `hex`"),
-        _ => Ok(value.get().into()),
-    }
-}
-
-/// An export has a list of pairs, which keeps their order. People write an object.
-fn pairs(value: &RawValue) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {
-    if let Ok(object) = serde_json::from_str::<BTreeMap<String, &RawValue>>(value.get()) {
-        return object.into_iter().map(|(name, value)| Ok((name.into_bytes(), bytes(value)?))).collect();
-    }
-    let list: Vec<(&RawValue, &RawValue)> = serde_json::from_str(value.get())
-        .ok()
-        .context("write `fields` and `headers` as an object, or as a list of names and values in pairs")?;
-    list.into_iter().map(|(name, value)| Ok((bytes(name)?, bytes(value)?))).collect()
-}
-
-fn message(Exported { fields, headers, event_id, partition }: Exported<'_>) -> Result<Line> {
-    let text = |bytes| String::from_utf8(bytes).context("a header or an event id is not UTF-8; remove it");
-    let mut message = pairs(fields)?.into_iter().fold(Message::new(), |it, (name, value)| it.field(name, value));
-    for (name, value) in headers.map(pairs).transpose()?.unwrap_or_default() {
-        message = message.header(text(name)?, text(value)?);
-    }
-    let event_id = event_id.map(|id| text(bytes(id)?)).transpose()?;
-    Ok((event_id.into_iter().fold(message, Message::event_id), partition))
-}
-
-/// The whole file is checked before anything is sent.
-fn read(path: &Path) -> Result<Vec<Line>> {
-    let text =
-        if path == Path::new("-") { std::io::read_to_string(std::io::stdin()) } else { std::fs::read_to_string(path) };
-    let text = text.with_context(|| format!("cannot read {} as UTF-8 text", path.display()))?;
-    let objects = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}')).into_iter();
-    let line = |(at, object): (usize, serde_json::Result<_>)| {
-        object.map_err(Into::into).and_then(message).with_context(|| format!("nothing was published: entry {}", at + 1))
-    };
-    objects.enumerate().map(line).collect()
-}
-
 pub(crate) async fn run(admin: &Admin, publisher: &Publisher, command: Publish, out: Output) -> Result<bool> {
     let Publish { stream, fields, headers, event_id, key, file, dry_run } = command;
     let message = fields.into_iter().fold(Message::new(), |it, (name, value)| it.field(name, value));
     let message = headers.into_iter().fold(message, |it, (name, value)| it.header(name, value));
     let lines = match file {
-        Some(path) => read(&path)?,
+        Some(path) => crate::entry_file::read(&path)?,
         None => vec![(event_id.into_iter().fold(message, Message::event_id), None)],
     };
     let count = admin.partitions(&stream).await?;
@@ -121,6 +58,9 @@ pub(crate) async fn run(admin: &Admin, publisher: &Publisher, command: Publish, 
         _ => Ok(stream.clone()),
     };
     ensure!(key.is_none() || count.is_some(), "no worker or producer has recorded partitions for it; remove --key");
+    if count.is_none() && lines.iter().any(|(_, partition)| partition.is_some()) {
+        output::print_note("The stream has no partitions, so those that the file names are not used.");
+    }
     let lines =
         lines.into_iter().map(|(message, partition)| Ok((target(partition)?, message))).collect::<Result<Vec<_>>>()?;
 

@@ -22,9 +22,11 @@ pub(crate) async fn serve(
     let listener =
         tokio::net::TcpListener::bind(&*addresses).await.with_context(|| format!("cannot listen on {listen}"))?;
 
-    let dashboard = allow_host
-        .into_iter()
-        .fold(token.into_iter().fold(Dashboard::new(admin), Dashboard::token), Dashboard::allow_host);
+    let dashboard = match token {
+        Some(token) => Dashboard::new(admin).token(token),
+        None => Dashboard::new(admin).behind_own_authentication(),
+    };
+    let dashboard = allow_host.into_iter().fold(dashboard, Dashboard::allow_host);
     let routes: axum::Router = if read_only { dashboard.read_only() } else { dashboard }.router();
     let url = format!("http://{}/", listener.local_addr()?);
     out.json_or_text(&serde_json::json!({ "url": url }), format_args!("The dashboard is at {url}"))?;

@@ -24,6 +24,11 @@ pub(super) struct Notes<'de> {
     /// A path was ignored, or collected for later.
     pub(super) passed_over_a_path: Cell<bool>,
     pub(super) ignored_a_document: Cell<bool>,
+    pub(super) ignored_a_field: Cell<bool>,
+    /// serde has collected a value for later, as it does for a tagged enum or a flattened struct.
+    pub(super) collected_a_field: Cell<bool>,
+    /// The position of a field, and where in its JSON a `[]` stands for a map.
+    pub(super) empty_map: Cell<Option<(usize, usize)>>,
 }
 
 pub(super) struct Pass<'a, 'de, I> {

@@ -8,6 +8,7 @@ mod reading;
 mod roots;
 mod search;
 mod ser;
+mod spelling;
 mod tree;
 mod value;
 

@@ -18,6 +18,8 @@ pub(super) enum Reading {
     Bytes,
     /// As `None`.
     Absent,
+    /// As a map with no keys, which PHP writes as `[]`.
+    EmptyMap,
     /// As a number that encodes the field's position, so that a fault can be traced to it.
     Probe,
     /// As something that no type takes.
@@ -28,7 +30,13 @@ impl Reading {
     /// What to try after a type refused `value` in this reading.
     pub(super) fn next(self, value: &[u8], expected: Option<&str>) -> Option<Self> {
         if is_nothing(value) {
-            return (self != Self::Absent).then_some(Self::Absent);
+            return match self {
+                Self::Absent => (value.is_empty() && expected == Some("a boolean")).then_some(Self::Bool),
+                Self::Bool => None,
+                _ => Some(Self::Absent),
+            };
+        } else if self == Self::Json && value == b"[]" {
+            return Some(Self::EmptyMap);
         }
         let typed = match expected {
             Some("a boolean") => Self::Bool,
@@ -48,7 +56,7 @@ impl Reading {
             Self::Float => float::<f64>(text).is_some(),
             Self::Json => !is_nothing(value) && serde_json::from_slice::<serde::de::IgnoredAny>(value).is_ok(),
             Self::Bytes => !text.is_empty() && may_be_raw_uuid(value),
-            Self::Text | Self::Absent | Self::Probe | Self::Garbage => false,
+            Self::Text | Self::Absent | Self::EmptyMap | Self::Probe | Self::Garbage => false,
         }
     }
 }

@@ -10,9 +10,9 @@ use serde::de::DeserializeOwned;
 
 use super::de::{self, Field, Notes, Pass};
 use super::fault::{self, Fault, Place};
-use super::misplaced;
 use super::reading::Reading;
 use super::roots::{self, Roots};
+use super::{misplaced, spelling};
 use crate::codec::{CodecError, json};
 use crate::entry::Entry;
 use crate::support::text;
@@ -51,7 +51,16 @@ fn pass<'de, T: DeserializeOwned>(
 #[inline]
 pub(super) fn decode<T: DeserializeOwned>(entry: &Entry) -> Result<T, CodecError> {
     let notes = Notes::default();
-    match pass(entry, &[], None, &notes) {
+    match decode_as_spelled(entry, &notes) {
+        Ok(payload) if !notes.ignored_a_field.get() && !notes.collected_a_field.get() => Ok(payload),
+        Ok(payload) => check_spelling::<T>(entry, &notes).map(|()| payload),
+        Err(error) => with_empty_maps(entry, notes.empty_map.get(), error),
+    }
+}
+
+#[inline]
+fn decode_as_spelled<'de, T: DeserializeOwned>(entry: &'de Entry, notes: &Notes<'de>) -> Result<T, CodecError> {
+    match pass(entry, &[], None, notes) {
         Outcome { result: Ok(payload), raised }
             if raised.is_empty() && !notes.passed_over_a_path.get() && !notes.ignored_a_document.get() =>
         {
@@ -62,7 +71,44 @@ pub(super) fn decode<T: DeserializeOwned>(entry: &Entry) -> Result<T, CodecError
 }
 
 #[inline(never)]
-fn search_readings<T: DeserializeOwned>(entry: &Entry, notes: Notes<'_>, first: Outcome<T>) -> Result<T, CodecError> {
+fn check_spelling<T: DeserializeOwned>(entry: &Entry, notes: &Notes<'_>) -> Result<(), CodecError> {
+    let decodes = |entry: &Entry| decode_as_spelled::<T>(entry, &Notes::default()).is_ok();
+    match notes.struct_fields.get() {
+        Some(struct_fields) => spelling::check_struct(entry, struct_fields),
+        None => spelling::check_collected(entry, (std::any::type_name::<T>(), notes.tag.get()), decodes),
+    }
+}
+
+/// Decodes again with `{}` in place of each `[]` that was refused, beginning with the one that has caused `error`.
+#[cold]
+fn with_empty_maps<T: DeserializeOwned>(
+    entry: &Entry,
+    mut refused: Option<(usize, usize)>,
+    mut error: CodecError,
+) -> Result<T, CodecError> {
+    let mut entry = entry.clone();
+    for _ in 0..json::MAX_EMPTY_MAPS {
+        let Some((position, offset)) = refused else { break };
+        let mend = |(at, (name, value))| match at == position {
+            true => (name, json::with_empty_map(json::without_bom(value), offset)),
+            false => (name, value.to_vec()),
+        };
+        entry = Entry::new(entry.id(), Vec::from_iter(entry.fields().enumerate().map(mend)));
+        let notes = Notes::default();
+        match decode_as_spelled(&entry, &notes) {
+            Ok(payload) => return check_spelling::<T>(&entry, &notes).map(|()| payload),
+            Err(next) => (error, refused) = (next, notes.empty_map.get()),
+        }
+    }
+    Err(error)
+}
+
+#[inline(never)]
+fn search_readings<'de, T: DeserializeOwned>(
+    entry: &'de Entry,
+    notes: &Notes<'de>,
+    first: Outcome<T>,
+) -> Result<T, CodecError> {
     let struct_fields = notes.struct_fields.get();
     if let Some(struct_fields) = struct_fields.filter(|_| first.result.is_ok()) {
         misplaced::check_struct(entry, struct_fields)?;
@@ -78,7 +124,11 @@ fn search_readings<T: DeserializeOwned>(entry: &Entry, notes: Notes<'_>, first: 
     let mut search = Search::new(entry, paths.as_ref(), struct_fields);
     search.notes.tag.set(notes.tag.get());
     let first = if search.roots.is_some() { search.pass_again() } else { first };
-    search.run(first)
+    let result = search.run(first);
+    notes.ignored_a_field.set(notes.ignored_a_field.get() || search.notes.ignored_a_field.get());
+    notes.collected_a_field.set(notes.collected_a_field.get() || search.notes.collected_a_field.get());
+    notes.empty_map.set(search.notes.empty_map.get().or(notes.empty_map.get()));
+    result
 }
 
 struct Search<'de> {
@@ -113,7 +163,7 @@ impl<'de> Search<'de> {
         self.pass(&self.readings.clone())
     }
 
-    fn run<T: DeserializeOwned>(mut self, mut outcome: Outcome<T>) -> Result<T, CodecError> {
+    fn run<T: DeserializeOwned>(&mut self, mut outcome: Outcome<T>) -> Result<T, CodecError> {
         let shape = self.shape::<T>(&outcome).filter(|_| self.roots.is_none());
         if let Some(recalled) = shape.as_ref().and_then(|shape| self.recall(shape)) {
             match self.pass(&recalled) {
@@ -267,7 +317,8 @@ impl<'de> Search<'de> {
             _ => CodecError::new(format!("{}{}", fault.problem, workaround(&fault.problem))),
         };
         error.problem += &match fault.place {
-            Place::Missing(name) => misplaced::advice_if_missing(self.entry, name),
+            Place::Missing(name) => spelling::advice_if_missing(self.entry, name)
+                .unwrap_or_else(|| misplaced::advice_if_missing(self.entry, name)),
             _ => misplaced::advice_if_whole::<T>(self.entry),
         };
         error

@@ -1,6 +1,6 @@
 //! Decodes one field's value as the type that asks for it.
 
-use serde::de::value::BorrowedStrDeserializer;
+use serde::de::value::{BorrowedStrDeserializer, MapDeserializer};
 use serde::de::{Deserializer, Expected, Visitor};
 
 use super::de::Notes;
@@ -41,7 +41,11 @@ impl<'de> Value<'_, 'de> {
         read: impl FnOnce(&mut serde_json::Deserializer<serde_json::de::SliceRead<'de>>) -> serde_json::Result<T>,
     ) -> Result<T, Fault> {
         let mut json = serde_json::Deserializer::from_slice(json::without_bom(self.bytes));
-        read(&mut json).and_then(|value| json.end().map(|()| value)).map_err(|error| self.fault(json::explain(&error)))
+        read(&mut json).and_then(|value| json.end().map(|()| value)).map_err(|error| {
+            let empty_map = json::find_empty_map(json::without_bom(self.bytes), &error);
+            self.notes.empty_map.set(empty_map.map(|offset| (self.position, offset)));
+            self.fault(json::explain(&error))
+        })
     }
 
     #[inline]
@@ -72,7 +76,7 @@ impl<'de> Deserializer<'de> for Value<'_, 'de> {
     type Error = Fault;
 
     parsed! {
-        deserialize_bool visit_bool boolean "a boolean: true, false, 1 or 0",
+
         deserialize_u8 visit_u8 integer "u8",
         deserialize_u16 visit_u16 integer "u16",
         deserialize_u32 visit_u32 integer "u32",
@@ -97,9 +101,21 @@ impl<'de> Deserializer<'de> for Value<'_, 'de> {
         deserialize_struct(name: &'static str, fields: &'static [&'static str]),
     }
 
+    #[inline]
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        // PHP writes false as nothing. By now an `Option` has had the chance to take that as `None`.
+        if self.bytes.is_empty() && matches!(self.reading, Reading::Absent | Reading::Bool) {
+            return visitor.visit_bool(false);
+        }
+        visitor.visit_bool(self.parse(reading::boolean, "a boolean: true, false, 1 or 0")?)
+    }
+
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
         // A value that serde collects for later may be meant for a `String`, which must get JSON as text.
         let collected = || !self.in_struct && std::any::type_name::<V>().contains("ContentVisitor");
+        if !self.notes.collected_a_field.get() && collected() {
+            self.notes.collected_a_field.set(true);
+        }
         if path::has_separator(self.name) && collected() {
             self.notes.passed_over_a_path.set(true);
         }
@@ -118,6 +134,7 @@ impl<'de> Deserializer<'de> for Value<'_, 'de> {
             Reading::Json => self.json(|json| json.deserialize_any(visitor)),
             Reading::Bytes => visitor.visit_borrowed_bytes(self.bytes),
             Reading::Absent => visitor.visit_unit(),
+            Reading::EmptyMap => visitor.visit_map(MapDeserializer::new(std::iter::empty::<((), ())>())),
             Reading::Probe => visitor.visit_f64(fault::probe(self.position)),
             Reading::Garbage => visitor.visit_borrowed_bytes(&[0xff]),
         }
@@ -184,6 +201,7 @@ impl<'de> Deserializer<'de> for Value<'_, 'de> {
         if path::has_separator(self.name) {
             self.notes.passed_over_a_path.set(true);
         }
+        self.notes.ignored_a_field.set(true);
         if self.is_nested() || super::misplaced::may_be_packed(self.bytes) {
             self.notes.ignored_a_document.set(true);
         }

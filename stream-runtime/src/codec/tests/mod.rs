@@ -4,6 +4,7 @@ mod messages;
 mod misplaced;
 mod nested;
 mod reading;
+mod spelling;
 mod writing;
 
 use serde::de::DeserializeOwned;

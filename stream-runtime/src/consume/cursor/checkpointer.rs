@@ -104,7 +104,7 @@ impl Checkpointer {
         let (asked, Progress { reached, owned_until, moves, .. }) = (Instant::now(), self.progress());
         let keys = lock(&self.unsaved_keys).clone();
         if !keys.is_empty() {
-            store.record_successes(&keys, dedupe_window).await?;
+            store.group.record_successes(&keys, dedupe_window).await?;
             lock(&self.unsaved_keys).drain(..keys.len());
             self.answered.notify_waiters();
         }

@@ -24,7 +24,7 @@ use crate::consume::outage::until_ok;
 use crate::entry::EntryId;
 use crate::handler::Handler;
 use crate::report::HandlerState;
-use crate::store::cursor::{CursorOwnership, CursorStore};
+use crate::store::cursor::{CursorOwnership, CursorStore, HaltsAt};
 use crate::store::group::{GroupStore, Position};
 use crate::store::keys::Keys;
 use crate::support::stop::Stop;
@@ -86,6 +86,14 @@ impl Cursor {
         (self.store.idle / 8).min(MAX_POLL)
     }
 
+    fn halts_at(&self) -> HaltsAt {
+        match (self.handler.options.skip_gaps, self.handler.options.stop_on_gap) {
+            (true, _) => HaltsAt::NoGap,
+            (false, false) => HaltsAt::CertainGap,
+            (false, true) => HaltsAt::PossibleGap,
+        }
+    }
+
     async fn work_while_owner(self: Arc<Self>) {
         let reporter = &self.handler.reporter;
         while let Some((ownership, asked)) = self.wait_for_ownership().await {
@@ -109,8 +117,12 @@ impl Cursor {
             let mut ask = async || {
                 let asked = Instant::now();
                 // A stop lets this end, or else we might own the cursor without knowing it.
-                let taking =
-                    store.take_ownership(connected.allows_takeover(store.idle, asked), reached.is_some(), start);
+                let taking = store.take_ownership(
+                    connected.connected_for(store.idle, asked),
+                    reached.is_some(),
+                    start,
+                    self.halts_at(),
+                );
                 let Some(answer) = stop.with_patience(taking).await else { return Ok(None) };
                 connected.note(answer.is_ok(), store.idle, Instant::now());
                 answer.map(|ownership| Some((ownership, asked)))

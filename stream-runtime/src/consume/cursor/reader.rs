@@ -1,7 +1,7 @@
 //! Reads on from the position, for as long as this process owns the cursor.
 //!
 //! Each read starts at the entry that ran last. Trimming takes the oldest entries first, so while that entry is there,
-//! nothing after it is missing.
+//! nothing after it is missing. The exception is `XTRIM ... ACKED`, so Redis is also asked about holes before each page.
 
 use std::time::{Duration, Instant};
 
@@ -12,6 +12,7 @@ use super::runner::Runner;
 use crate::consume::outage::until_ok;
 use crate::entry::{Entry, EntryId};
 use crate::report::{EventKind, HandlerState};
+use crate::store::cursor::GapSearch;
 use crate::store::read::{Reader, Source};
 use crate::store::{ReplyLimit, StoreError};
 
@@ -116,6 +117,7 @@ impl Connection {
     async fn run_page(&mut self, runner: &mut Runner<'_>, count: usize) -> Result<bool, Break> {
         let (last_run, mut received, mut has_no_gap, mut more) = (runner.at.position, 0, false, true);
         runner.cursor.unless_ended(self.reader.request_after(last_run.previous(), count, None)).await??;
+        check_gap(runner, GapSearch::Holes).await?;
         while more {
             more = self.receive(runner).await?;
             runner.expect(self.entries.iter().map(|(_, entry)| entry).filter(|entry| entry.id() > last_run));
@@ -133,6 +135,7 @@ impl Connection {
     /// The same where a reply may hold only one entry. The entry that ran last is looked for after the next is read.
     async fn run_one(&mut self, runner: &mut Runner<'_>) -> Result<bool, Break> {
         let last_run = runner.at.position;
+        check_gap(runner, GapSearch::Holes).await?;
         let next = self.first_after(runner, last_run, None).await?;
         let first = self.first_after(runner, last_run.previous(), None).await?;
         match (first.is_some_and(|first| first.id().previous() <= last_run), next) {
@@ -161,20 +164,27 @@ impl Connection {
 /// Asks Redis whether entries are missing after the position, and runs the first that is there. Returns whether one
 /// ran.
 async fn cross_gap(runner: &mut Runner<'_>) -> Result<bool, End> {
-    let (cursor, at) = (runner.cursor, runner.at);
-    let (reporter, halts) = (&cursor.handler.reporter, cursor.handler.options.stop_on_gap);
-    let check = cursor.write(|| cursor.store.check_gap(at, halts)).await?;
-    if let Some(gap) = check.gap {
-        reporter.emit(EventKind::Gap { gap });
-        if halts {
-            reporter.set_synced(false);
-            reporter.set_state(HandlerState::Halted);
-            return Err(cursor.ended().await);
-        }
-    }
-    runner.move_to(check.checkpoint);
-    match check.next {
+    match check_gap(runner, GapSearch::Anywhere).await? {
         Some(entry) => runner.run_next(entry).await.map(|()| true),
         None => Ok(false),
     }
+}
+
+/// Reports a gap, and waits for an operator if the cursor halts there. Returns the entry to which Redis has moved it up.
+async fn check_gap(runner: &mut Runner<'_>, search: GapSearch) -> Result<Option<Entry>, End> {
+    let (cursor, at) = (runner.cursor, runner.at);
+    let (check, reporter) =
+        (cursor.write(|| cursor.store.check_gap(at, search, cursor.halts_at())).await?, &cursor.handler.reporter);
+    if let Some(gap) = check.gap {
+        reporter.emit(EventKind::Gap { gap });
+    }
+    if check.has_halted {
+        reporter.set_synced(false);
+        reporter.set_state(HandlerState::Halted);
+        return Err(cursor.ended().await);
+    }
+    if check.checkpoint != at {
+        runner.move_to(check.checkpoint);
+    }
+    Ok(check.next)
 }

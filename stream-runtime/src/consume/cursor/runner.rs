@@ -117,7 +117,9 @@ impl<'a> Runner<'a> {
         let cursor @ Cursor { handler, store, checkpointer, .. } = self.cursor;
         if let Some(keys) = self.lookahead.question(Instant::now()) {
             let unsaved = lock(&checkpointer.unsaved_keys).clone();
-            let answers = Box::pin(cursor.unless_ended(until_ok!(handler, store.have_succeeded(&keys)))).await?;
+            let window = handler.options.dedupe.unwrap_or_default();
+            let asking = until_ok!(handler, store.group.have_succeeded(&keys, window));
+            let answers = Box::pin(cursor.unless_ended(asking)).await?;
             self.lookahead.answer(answers, unsaved, Instant::now());
         }
         let Some(key) = self.lookahead.take_if_new() else {
@@ -215,8 +217,8 @@ impl<'a> Runner<'a> {
     async fn admit_and_run(&self, job: &mut Job) -> Result<bool, End> {
         let cursor @ Cursor { handler, store, .. } = self.cursor;
         job.keys = Some(job.read_keys(handler, &handler.reporter.origin));
-        if let Some(key) = job.idempotency_key()
-            && cursor.unless_ended(until_ok!(handler, store.group.has_succeeded(key))).await?
+        if let Some((key, window)) = job.idempotency_key().zip(handler.options.dedupe)
+            && cursor.unless_ended(until_ok!(handler, store.group.has_succeeded(key, window))).await?
         {
             // A duplicate must not prolong its key's record.
             job.keys = None;

@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
 
 use super::modes::Mode;
 use super::shared::SharedState;
-use super::state::Taker;
+use super::state::{Rules, Taker};
 use crate::consume::Context;
 use crate::consume::flow::Flow;
 use crate::consume::forwarder::Forwarder;
@@ -20,7 +20,7 @@ use crate::delivery::Origin;
 use crate::entry::EntryId;
 use crate::handler::Handler;
 use crate::report::{EventKind, GateState};
-use crate::store::group::{Claimed, EntryRef, GroupStore, Lease, Owner, Polled, Position};
+use crate::store::group::{Claimed, EntryRef, GroupStore, Lease, Owner, Polled, Position, Terms};
 use crate::store::{ReplyLimit, Result};
 use crate::support::stop::Stop;
 use crate::support::sync::lock;
@@ -41,6 +41,13 @@ pub(crate) struct Common {
     pub(super) processes_changed: tokio::sync::watch::Sender<()>,
     /// How many partitions have not yet tried to join their group, and whether any has joined.
     pub(super) joining: (AtomicUsize, AtomicBool),
+}
+
+impl Common {
+    pub(super) fn terms(&self) -> Terms {
+        let Rules { has_leases, keeps_order, .. } = self.mode.rules;
+        Terms { idle: self.handler.options.idle, has_leases, keeps_order }
+    }
 }
 
 pub(crate) struct Partition {
@@ -107,11 +114,8 @@ impl Partition {
     /// the round trip. Returns whether any entry has a due time.
     pub(super) async fn poll(&self) -> Result<bool> {
         let asked = Instant::now();
-        let polled = self.mover.unless_denied(|| self.store.poll(true)).await?;
-        let Polled { is_paused, is_throttled, has_due_times, has_staged_outputs, scheduled } = match polled {
-            Some(polled) => polled,
-            None => self.store.poll(false).await?,
-        };
+        let Polled { is_paused, is_throttled, has_due_times, has_staged_outputs, scheduled } =
+            self.store.poll().await?;
         self.mover.note(scheduled);
         self.forwarder.wake_if(has_staged_outputs);
         self.group.flow.note_poll(is_throttled);
@@ -126,6 +130,11 @@ impl Partition {
         Ok(has_due_times)
     }
 
+    /// For how long Redis has been answering this partition's renewals without a break.
+    pub(super) fn connected_for(&self) -> Duration {
+        lock(&self.connected).connected_for(self.group.handler.options.idle, Instant::now())
+    }
+
     pub(super) fn note_settled_up_to(&self, id: EntryId) {
         *lock(&self.settled_up_to) = Some(id);
     }
@@ -136,7 +145,7 @@ impl Partition {
             (&*self.group.handler, &self.group.joining);
         let last_seen = *lock(&self.settled_up_to);
         let position = last_seen.map_or(options.start_position(), Position::Again);
-        let joined = self.store.join(position, self.group.mode.rules.has_leases.then_some(options.idle)).await;
+        let joined = self.store.join(position, self.group.terms()).await;
         any_has_joined.fetch_or(joined.is_ok(), SeqCst);
         untried.fetch_sub(usize::from(!self.has_tried_to_join.swap(true, SeqCst)), SeqCst);
         // Whoever sees the handler start may publish, so every partition that can be reached must have its group by

@@ -1,7 +1,7 @@
 //! Adds a stream's scheduled messages when they are due. Every consumer of the stream does, and Redis lets one win.
 
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::Notify;
 use tokio::time::{sleep, sleep_until, timeout};
@@ -13,27 +13,24 @@ use crate::report::EventKind;
 use crate::store::Result;
 use crate::store::group::GroupStore;
 use crate::store::schedule::{ScheduleStore, Scheduled};
-use crate::support::sync::{lock, next_tick};
+use crate::support::sync::next_tick;
 
 const POLL: Duration = Duration::from_millis(800);
 /// A poll announces each message that is due within this time.
 const NOTICE: Duration = Duration::from_secs(1);
 /// Messages that are due in quick succession move together.
 const MIN_PAUSE: Duration = Duration::from_millis(10);
-const DENIED_PAUSE: Duration = Duration::from_secs(60);
 
 pub(crate) struct Mover {
     handler: Arc<Handler>,
     store: ScheduleStore,
     wakeup: Notify,
-    /// When an ACL last denied the keys.
-    denied: Mutex<Option<Instant>>,
 }
 
 impl Mover {
     pub(crate) fn new(handler: &Arc<Handler>, group: &GroupStore) -> Arc<Self> {
-        let (store, (wakeup, denied)) = (ScheduleStore::new(&group.store, &group.keys.stream), Default::default());
-        Arc::new(Self { handler: Arc::clone(handler), store, wakeup, denied })
+        let store = ScheduleStore::new(&group.store, &group.keys.stream);
+        Arc::new(Self { handler: Arc::clone(handler), store, wakeup: Notify::new() })
     }
 
     pub(crate) fn task(self: &Arc<Self>) -> Task {
@@ -44,32 +41,14 @@ impl Mover {
     pub(crate) fn polling_task(self: &Arc<Self>) -> Task {
         Task::new("schedule watcher", self, async |mover| {
             loop {
-                let poll = async || match mover.unless_denied(|| mover.store.poll()).await {
-                    Err(error) if error.wants_one_key() => Ok(None),
+                let poll = async || match mover.store.poll().await {
+                    Err(error) if error.wants_one_key() => Ok(Scheduled::Nothing),
                     found => found,
                 };
-                mover.note(until_ok!(mover.handler, poll()).await.unwrap_or(Scheduled::Nothing));
+                mover.note(until_ok!(mover.handler, poll()).await);
                 sleep_until(next_tick(POLL)).await;
             }
         })
-    }
-
-    /// Returns `None` if an ACL denies the keys of scheduled messages, or did so less than a minute ago. That is no
-    /// fault, since a program that schedules nothing needs none of them.
-    pub(crate) async fn unless_denied<T, F>(&self, ask: impl FnOnce() -> F) -> Result<Option<T>>
-    where
-        F: Future<Output = Result<T>>,
-    {
-        if lock(&self.denied).is_some_and(|since| since.elapsed() < DENIED_PAUSE) {
-            return Ok(None);
-        }
-        match ask().await {
-            Err(error) if error.denies_a_key() => {
-                *lock(&self.denied) = Some(Instant::now());
-                Ok(None)
-            }
-            answer => answer.map(Some),
-        }
     }
 
     /// Takes what a poll has found.
@@ -85,8 +64,7 @@ impl Mover {
     }
 
     async fn move_page(&self) -> Result<(u64, Option<Duration>)> {
-        let move_due = || self.store.move_due(self.handler.options.skips_waits);
-        let (count, wait) = self.unless_denied(move_due).await?.unwrap_or_default();
+        let (count, wait) = self.store.move_due(self.handler.options.skips_waits).await?;
         if count > 0 {
             self.handler.reporter.emit(EventKind::ScheduledAdded { count });
         }

@@ -73,3 +73,17 @@ document.addEventListener("submit", (event) => {
   if (event.timeStamp - lastSubmit < 3000) event.preventDefault();
   else lastSubmit = event.timeStamp;
 });
+
+// "All that match" means the search that the page was made for, so it waits while the search form says something else.
+const search = document.querySelector("form[role=search]");
+/** @param {boolean} isEdited @returns {void} */
+function markSearch(isEdited) {
+  const buttons = Array.from(document.querySelectorAll("button")).filter((button) => button.value.endsWith("-all"));
+  buttons.forEach((button) => Object.assign(button, { disabled: isEdited, title: isEdited ? "Search first" : "" }));
+}
+search?.addEventListener("input", () => markSearch(true));
+// A page that Back has brought out of the browser's cache still has what was typed into it.
+addEventListener("pageshow", ({ persisted }) => {
+  if (persisted && search instanceof HTMLFormElement) search.reset();
+  if (persisted) markSearch(false);
+});

@@ -58,6 +58,7 @@ pub struct Options {
     /// Or the cursor.
     pub(crate) group: String,
     pub(crate) stop_on_gap: bool,
+    pub(crate) skip_gaps: bool,
     pub(crate) buffer: usize,
     pub(crate) dedupe: Option<Duration>,
     pub(crate) inbox_window: Option<Duration>,
@@ -104,6 +105,7 @@ impl Options {
             stream: String::new(),
             mode: Mode::Group,
             stop_on_gap: false,
+            skip_gaps: false,
             buffer: 65_536,
             dedupe: None,
             inbox_window: None,
@@ -178,7 +180,12 @@ impl Options {
         Self { group: name.into(), mode: Mode::Cursor, ..self }
     }
 
-    /// Halts a cursor at a gap, until an operator resets it. By default it records the gap and goes on.
+    /// Lets a cursor record a gap and go on. By default it halts at a certain gap, until an operator resets it.
+    pub fn skip_gaps(self) -> Self {
+        Self { skip_gaps: true, ..self }
+    }
+
+    /// Halts a cursor also at a gap that is only possible.
     pub fn stop_on_gap(self) -> Self {
         Self { stop_on_gap: true, ..self }
     }

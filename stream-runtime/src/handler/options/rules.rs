@@ -70,6 +70,10 @@ impl Options {
             ),
             (!(self.is_fair && self.ordered), "`fair_by` changes the order of entries; remove it or `order_by`"),
             (!self.is_fair || self.batch.is_none(), "`fair_by` takes one entry at a time; remove it or `batch`"),
+            (
+                !(self.skip_gaps && self.stop_on_gap),
+                "`skip_gaps` goes on at the gaps at which `stop_on_gap` halts; remove one",
+            ),
             (self.buffer > 0, "`buffer` must be at least 1"),
             (self.dead_letter.as_deref() != Some(""), "`dead_letter` is empty; name a stream, or leave it out"),
             (self.idle >= Duration::from_millis(100), "`idle` must be at least 100 ms"),
@@ -96,7 +100,7 @@ impl Options {
             Mode::Cursor => cursor,
             Mode::Channel(_) => channel,
         };
-        let options: [(_, _, &[_]); 22] = [
+        let options: [(_, _, &[_]); 23] = [
             ("group", !self.group.is_empty(), &[group, noack, cursor]),
             ("start", self.start != default.start, &[group, noack, cursor]),
             ("max_retries", self.max_retries != default.max_retries, &[group, noack, cursor]),
@@ -118,6 +122,7 @@ impl Options {
             ("breaker", self.breaker.is_some(), &[group]),
             ("fair_by", self.is_fair, &[group]),
             ("stop_on_gap", self.stop_on_gap, &[cursor]),
+            ("skip_gaps", self.skip_gaps, &[cursor]),
             ("buffer", self.buffer != default.buffer, &[channel]),
         ];
         match options.iter().find(|(_, is_set, modes)| *is_set && !modes.contains(&mode)) {

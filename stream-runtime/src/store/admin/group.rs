@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::entry::EntryId;
 use crate::retry::verdict::FailureRecord;
 use crate::store::Result;
-use crate::store::group::{EntryRef, GroupStore, millis};
+use crate::store::group::{EntryRef, GroupStore};
 use crate::store::keys::{self, FlowKey};
 use crate::store::reply::{Reply, command};
 use crate::store::script::lua;
@@ -22,8 +22,8 @@ pub(crate) struct GroupFacts {
     pub(crate) owner: Option<String>,
     pub(crate) idle: Option<Duration>,
     pub(crate) paused: bool,
-    /// Each consumer's name, pending count and idle time. One that also reads the replay stream is listed twice.
-    pub(crate) consumers: Vec<(String, u64, Duration)>,
+    /// One that also reads the replay stream is listed twice.
+    pub(crate) consumers: Vec<ConsumerFacts>,
     /// How many entries are pending, including those that wait for a retry.
     pub(crate) pending: u64,
     pub(crate) oldest_pending: Option<EntryId>,
@@ -34,6 +34,14 @@ pub(crate) struct GroupFacts {
     pub(crate) wrong_types: Vec<String>,
     /// Whether [`GroupStore::inspect_gate`] has anything to find.
     pub(crate) has_gate_keys: bool,
+}
+
+pub(crate) struct ConsumerFacts {
+    pub(crate) name: String,
+    pub(crate) pending: u64,
+    pub(crate) silence: Duration,
+    /// How long its leases last, or zero if that is unknown or it has left.
+    pub(crate) idle: Duration,
 }
 
 #[derive(Default)]
@@ -58,15 +66,19 @@ pub(crate) enum Due {
 
 impl GroupStore {
     pub(crate) async fn inspect(&self) -> Result<GroupFacts> {
-        let mut call = self.prepare(lua!("admin/inspect_group" with "pending", "group"));
+        let mut call = self.prepare(lua!("admin/inspect_group" with "pending", "group", "terms"));
         call.key(&self.keys.info).key(&self.keys.paused).key(&self.keys.ownership).key(&self.keys.staged).arg(SAMPLE);
         call.key(&self.keys.throttle)
             .key(&[FlowKey::Gate, FlowKey::Breaker, FlowKey::Turns].map(|it| self.keys.flow(it)));
         let [settings, consumers, pending, oldest, deleted, replaying, wrong_types, targets, gate_keys] =
             self.run(&call).await?.parts();
         let [dead, idle, paused, known, owner] = settings.parts();
-        let consumer =
-            |[name, held, idle]: [Reply; 3]| (name.text(), held.count(), Duration::from_millis(idle.count()));
+        let consumer = |[name, held, silence, idle]: [Reply; 4]| ConsumerFacts {
+            name: name.text(),
+            pending: held.count(),
+            silence: Duration::from_millis(silence.count()),
+            idle: Duration::from_millis(idle.count()),
+        };
         Ok(GroupFacts {
             dead: if dead.is_nil() { self.keys.dead.clone() } else { dead.text() },
             idle: idle.number().map(Duration::from_millis),
@@ -129,9 +141,9 @@ impl GroupStore {
     }
 
     /// Returns the word that `retry_now.lua` answers with.
-    pub(crate) async fn retry_now(&self, id: EntryId, min_idle: Duration) -> Result<String> {
-        let mut call = self.prepare(lua!("admin/retry_now" with "pending", "group"));
-        Ok(self.run(call.arg(id.to_string()).arg(millis(min_idle))).await?.text())
+    pub(crate) async fn retry_now(&self, id: EntryId, is_forced: bool) -> Result<String> {
+        let mut call = self.prepare(lua!("admin/retry_now" with "pending", "group", "terms"));
+        Ok(self.run(call.key(&self.keys.info).arg(id.to_string()).arg(u8::from(is_forced))).await?.text())
     }
 
     pub(crate) async fn set_paused(&self, paused: bool) -> Result<()> {

@@ -7,6 +7,7 @@ mod servers;
 mod stream;
 
 pub(crate) use self::group::{BUSIEST_KEYS, Due, GateFacts, GroupFacts};
+pub(crate) use self::letters::{LetterAction, Removed};
 pub(crate) use self::servers::ServerFacts;
 pub(crate) use self::stream::{GroupRow, Lag, StreamFacts};
 

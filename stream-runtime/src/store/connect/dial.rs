@@ -1,6 +1,7 @@
 //! Opens a socket and logs in. Every kind of connection starts here.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use socket2::{SockRef, TcpKeepalive};
@@ -8,7 +9,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
 use super::greeting::Greeting;
-use super::login::{FETCH_TIMEOUT, Login};
+use super::login::{FETCH_TIMEOUT, Login, Renewals};
 use super::options::ConnectOptions;
 use super::url::{Address, Target};
 use crate::store::{Cause, Result, StoreError};
@@ -29,8 +30,8 @@ pub(in crate::store) enum Peer {
 }
 
 pub(in crate::store) struct Dialer {
-    login: Option<Login>,
-    sentinel_login: Option<Login>,
+    login: Option<Arc<Login>>,
+    sentinel_login: Option<Arc<Login>>,
     database: u32,
     #[cfg(feature = "tls")]
     tls: Option<super::tls::Tls>,
@@ -61,6 +62,11 @@ impl Dialer {
     pub(in crate::store) fn login_time(&self) -> Duration {
         let logins = [&self.login, &self.sentinel_login].into_iter().flatten();
         FETCH_TIMEOUT * logins.filter(|login| login.may_be_slow()).count() as u32
+    }
+
+    /// Call it before [`Self::dial`], so that no change is missed.
+    pub(in crate::store) fn renewals(&self) -> Option<Renewals> {
+        self.login.as_ref()?.renewals()
     }
 
     pub(in crate::store) async fn dial(&self, address: &Address, peer: Peer, name: &str) -> Result<Socket> {

@@ -11,6 +11,7 @@ use tokio::task::AbortHandle;
 use tokio::time::{Instant, timeout_at};
 
 use super::dial::Socket;
+use super::login::Renewals;
 use super::silence::WatchedSocket;
 use super::url::Address;
 use crate::store::reply::Reply;
@@ -32,7 +33,7 @@ pub(in crate::store) struct Link {
 }
 
 impl Link {
-    pub(in crate::store) async fn over(socket: Socket, address: &Address) -> Result<Self> {
+    pub(in crate::store) async fn over(socket: Socket, address: &Address, renewals: Option<Renewals>) -> Result<Self> {
         let info = RedisConnectionInfo::default().set_skip_set_lib_name();
         let config = AsyncConnectionConfig::new().set_response_timeout(None);
         let last_sign_of_life = Arc::new(Mutex::new(Instant::now()));
@@ -40,6 +41,13 @@ impl Link {
         let (connection, driver) = MultiplexedConnection::new_with_config(&info, socket, config)
             .await
             .map_err(|error| StoreError::new(address, Cause::Unreachable, error))?;
+        let logging_in = keep_logging_in(connection.clone(), renewals);
+        let driver = async {
+            tokio::select! {
+                () = driver => {}
+                () = logging_in => {}
+            }
+        };
         let (address, driver) = (address.clone(), tokio::spawn(driver).abort_handle());
         Ok(Self { last_sign_of_life, bytes_in_flight: AtomicUsize::new(0), address, connection, driver })
     }
@@ -81,6 +89,16 @@ impl Link {
     pub(in crate::store) async fn send_one(&self, command: Cmd, timeout: Duration) -> Result<Reply> {
         only(self.send(&pipeline([command]), timeout).await?)
     }
+}
+
+/// Never returns. After a refusal the connection keeps its old token, and is replaced once that has expired.
+async fn keep_logging_in(mut connection: MultiplexedConnection, renewals: Option<Renewals>) {
+    if let Some(mut renewals) = renewals {
+        while let Some(auth) = renewals.next().await {
+            _ = connection.send_packed_command(&auth).await;
+        }
+    }
+    std::future::pending().await
 }
 
 impl Drop for Link {

@@ -3,7 +3,7 @@
 pub(super) mod dial;
 mod greeting;
 pub(super) mod link;
-mod login;
+pub(super) mod login;
 pub(super) mod options;
 pub(super) mod pool;
 mod sentinel;

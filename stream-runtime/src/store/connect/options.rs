@@ -87,7 +87,8 @@ impl ConnectOptions {
         Self { login: Some(CredentialSource::Fixed(credentials)), ..self }
     }
 
-    /// Asks for credentials at each connect, for tokens that expire. An error is logged, and the connect tried again.
+    /// For tokens that expire: asks for credentials at each connect and every 15 s, and logs the open connections in again
+    /// when they have changed. An error is logged, and the connect tried again.
     ///
     /// It may take up to 30 s. Connections that open at about the same time share one answer.
     #[must_use]

@@ -213,7 +213,8 @@ impl Store {
         if let Some(link) = slot.as_ref().filter(|link| link.is_open()) {
             return Ok(Arc::clone(link));
         }
-        let link = Arc::new(Link::over(self.dial_as(&self.links.name, address).await?, address).await?);
+        let renewals = self.topology.dialer.renewals();
+        let link = Arc::new(Link::over(self.dial_as(&self.links.name, address).await?, address, renewals).await?);
         // A replica takes PUBLISH without an error, and passes it on to nobody.
         if matches!(self.topology.layout, Layout::Sentinel { .. }) {
             sentinel::check_is_primary(&link, address).await.inspect_err(|_| self.topology.forget_route(address))?;

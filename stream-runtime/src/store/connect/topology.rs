@@ -144,7 +144,7 @@ impl Topology {
     }
 
     pub(in crate::store) async fn link(&self, address: &Address, peer: Peer) -> Result<Link> {
-        Link::over(self.dialer.dial(address, peer, "stream-runtime:discovery").await?, address).await
+        Link::over(self.dialer.dial(address, peer, "stream-runtime:discovery").await?, address, None).await
     }
 
     async fn ask(&self, node: Address) -> Result<Map> {

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 
-use super::{Claimed, EntryRef, GroupStore, Owner, SCRIPT_PAGE, Taken, millis};
+use super::{Claimed, EntryRef, GroupStore, Holder, Owner, SCRIPT_PAGE, Taken, millis};
 use crate::entry::EntryId;
 use crate::store::Result;
-use crate::store::reply::{Reply, command};
+use crate::store::reply::Reply;
 use crate::store::script::{Call, lua};
 
 /// An entry's place among those of its key, as `keyed.lua` describes it.
@@ -61,7 +61,8 @@ pub(crate) struct OwnershipRequest {
     pub(crate) index: usize,
     pub(crate) started_at: u64,
     pub(crate) epoch: u64,
-    pub(crate) may_take_over: bool,
+    /// For how long Redis has been answering it without a break.
+    pub(crate) connected_for: Duration,
     /// Whether it still holds entries of the partition.
     pub(crate) busy: bool,
     pub(crate) leaving: bool,
@@ -99,14 +100,23 @@ impl GroupStore {
     }
 
     /// Lets each entry hold its idempotency key, if it can.
-    pub(crate) async fn check_duplicates(&self, entries: &[(EntryRef, &str)]) -> Result<Vec<DedupeCheck>> {
-        Ok(try_join_all(entries.chunks(SCRIPT_PAGE).map(|page| self.check_page_of_duplicates(page))).await?.concat())
+    pub(crate) async fn check_duplicates(
+        &self,
+        entries: &[(EntryRef, &str)],
+        window: Duration,
+    ) -> Result<Vec<DedupeCheck>> {
+        let pages = entries.chunks(SCRIPT_PAGE).map(|page| self.check_page_of_duplicates(page, window));
+        Ok(try_join_all(pages).await?.concat())
     }
 
-    async fn check_page_of_duplicates(&self, entries: &[(EntryRef, &str)]) -> Result<Vec<DedupeCheck>> {
-        let mut call = self.prepare_keyed(lua!("group/check_duplicates" with "pending", "group", "keyed"));
-        call.list(entries.iter().map(|(entry_ref, _)| entry_ref.to_string()));
-        entries.iter().for_each(|(_, key)| _ = call.key(self.keys.dedupe(key)));
+    async fn check_page_of_duplicates(
+        &self,
+        entries: &[(EntryRef, &str)],
+        window: Duration,
+    ) -> Result<Vec<DedupeCheck>> {
+        let mut call = self.prepare_keyed(lua!("group/check_duplicates" with "pending", "group", "keyed", "records"));
+        call.list(entries.iter().map(|(entry_ref, _)| entry_ref.to_string())).arg(millis(window));
+        call.records(entries.iter().map(|(_, key)| self.keys.dedupe_name(key)));
         let dedupe_check = |verdict: Reply| match verdict.number() {
             Some(0) => DedupeCheck::New,
             Some(wait) => DedupeCheck::Contested(Duration::from_millis(wait)),
@@ -114,15 +124,52 @@ impl GroupStore {
         };
         match self.run(&call).await {
             Err(error) if error.wants_one_key() => {
-                try_join_all(entries.iter().map(|(entry_ref, key)| self.check_duplicate_stepwise(*entry_ref, key)))
-                    .await
+                try_join_all(
+                    entries.iter().map(|(entry_ref, key)| self.check_duplicate_stepwise(*entry_ref, key, window)),
+                )
+                .await
             }
             verdicts => Ok(verdicts?.items().map(dedupe_check).collect()),
         }
     }
 
-    pub(crate) async fn has_succeeded(&self, key: &str) -> Result<bool> {
-        Ok(self.store.run(self.keys.slot, command!("EXISTS", self.keys.dedupe(key))).await?.count() == 1)
+    pub(crate) async fn has_succeeded(&self, key: &str, window: Duration) -> Result<bool> {
+        Ok(self.have_succeeded_at_once(&[key], window).await?.contains(&true))
+    }
+
+    /// Whether each of these idempotency keys has succeeded within `window`.
+    pub(crate) async fn have_succeeded(&self, keys: &[&str], window: Duration) -> Result<Vec<bool>> {
+        match self.have_succeeded_at_once(keys, window).await {
+            Err(error) if error.wants_one_key() => {
+                try_join_all(Vec::from_iter(keys.iter().map(|key| self.has_succeeded(key, window)))).await
+            }
+            answers => answers,
+        }
+    }
+
+    async fn have_succeeded_at_once(&self, keys: &[&str], window: Duration) -> Result<Vec<bool>> {
+        let mut call = lua!("dedupe/have_succeeded" with "records");
+        call.arg(millis(window)).records(keys.iter().map(|key| self.keys.dedupe_name(key)));
+        Ok(self.run(&call).await?.items().map(|record| !record.is_nil()).collect())
+    }
+
+    /// Remembers for `window` that these idempotency keys have succeeded.
+    pub(crate) async fn record_successes(&self, keys: &[impl AsRef<str>], window: Duration) -> Result<()> {
+        for page in keys.chunks(2 * SCRIPT_PAGE) {
+            match self.record_at_once(page, window).await {
+                Err(error) if error.wants_one_key() => {
+                    try_join_all(Vec::from_iter(page.chunks(1).map(|key| self.record_at_once(key, window)))).await?;
+                }
+                recorded => recorded?,
+            }
+        }
+        Ok(())
+    }
+
+    async fn record_at_once(&self, keys: &[impl AsRef<str>], window: Duration) -> Result<()> {
+        let mut call = lua!("dedupe/record_successes");
+        keys.iter().for_each(|key| _ = call.key(self.keys.dedupe(key.as_ref())));
+        self.run(call.arg(millis(window))).await.map(drop)
     }
 
     /// Claims at most `bytes` of followers. With no questions, it only finds out whether anything waits.
@@ -157,13 +204,19 @@ impl GroupStore {
         Ok(OrderCheck::Answers(answers.items().map(Reply::parts).map(answer).collect()))
     }
 
-    /// Takes a page of what these consumers hold, each in the replay stream or not. Returns how many of them hold
-    /// nothing any more and which entries were deleted, or `None` if the ownership has ended.
-    pub(crate) async fn adopt(&self, epoch: u64, holders: &[(bool, String)]) -> Result<Option<(usize, Vec<EntryRef>)>> {
-        let mut call =
-            self.add_ownership(self.prepare(lua!("group/adopt" with "pending", "group", "ownership")), Duration::ZERO);
-        call.arg(epoch);
-        holders.iter().take(SCRIPT_PAGE).for_each(|(replay, name)| _ = call.arg(u8::from(*replay)).arg(name));
+    /// Takes a page of what these consumers may no longer run. Returns how many of them have nothing more to give now and
+    /// which entries were deleted, or `None` if the ownership has ended.
+    pub(crate) async fn adopt(
+        &self,
+        epoch: u64,
+        holders: &[Holder],
+        idle: Duration,
+        connected_for: Duration,
+    ) -> Result<Option<(usize, Vec<EntryRef>)>> {
+        let call = self.prepare(lua!("group/adopt" with "pending", "group", "ownership", "terms"));
+        let mut call = self.add_ownership(call, idle);
+        call.key(&self.keys.info).arg(epoch).arg(millis(connected_for));
+        holders.iter().take(SCRIPT_PAGE).for_each(|holder| _ = call.arg(u8::from(holder.replay)).arg(&holder.name));
         let [emptied, lost] = self.run(&call).await?.parts();
         Ok(emptied
             .number()
@@ -171,11 +224,11 @@ impl GroupStore {
     }
 
     pub(crate) async fn renew_ownership(&self, request: OwnershipRequest, idle: Duration) -> Result<Deal> {
-        let OwnershipRequest { index, started_at, epoch, may_take_over, busy, leaving } = request;
+        let OwnershipRequest { index, started_at, epoch, connected_for, busy, leaving } = request;
         let call = lua!("group/renew_ownership" with "pending", "group", "ownership", "other_holders");
         let mut call = self.add_ownership(self.prepare(call), idle);
         call.key(&self.keys.owner_candidates).key(&self.keys.paused).arg((index, started_at, epoch));
-        call.arg(&[may_take_over, busy, leaving].map(u64::from)[..]);
+        call.arg(millis(connected_for)).arg(&[busy, leaving].map(u64::from)[..]);
         let [processes, is_dealt_to_us, epoch, flags @ ..] = self.run(&call).await?.parts::<6>();
         let [wanted, last_owner_died, is_alone] = flags.map(|flag| flag.count() == 1);
         let ownership = epoch.number().map(|epoch| Ownership { epoch, wanted, last_owner_died, is_alone });

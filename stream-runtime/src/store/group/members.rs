@@ -20,6 +20,16 @@ pub(crate) enum Position {
     Again(EntryId),
 }
 
+/// What a process promises about the entries that it holds, and by which other processes judge its leases.
+#[derive(Clone, Copy)]
+pub(crate) struct Terms {
+    pub(crate) idle: Duration,
+    /// False for NOACK, which has no replay stream, and leaves the settings to any reliable consumer.
+    pub(crate) has_leases: bool,
+    /// Whether it runs entries only while it owns their partition.
+    pub(crate) keeps_order: bool,
+}
+
 pub(crate) struct Joined {
     pub(crate) created: bool,
     pub(crate) has_replay: bool,
@@ -42,14 +52,24 @@ pub(super) fn settled_up_to(position: &Reply, oldest_pending: &Reply) -> EntryId
 
 impl GroupStore {
     /// Creates what is missing, and records the settings that operating tools need.
-    /// With no `idle` it is for NOACK, which has no replay stream and leaves the settings to any reliable consumer.
-    pub(crate) async fn join(&self, position: Position, idle: Option<Duration>) -> Result<Joined> {
+    pub(crate) async fn join(&self, position: Position, terms: Terms) -> Result<Joined> {
         self.store.check_partition_count(&self.keys.stream).await?;
-        let mut call = self.prepare(lua!("group/join" with "pending", "group"));
-        self.add_start_and_settings(call.arg(u8::from(idle.is_some())), position, idle);
+        let (mut call, idle) =
+            (self.prepare(lua!("group/join" with "pending", "group", "terms")), terms.has_leases.then_some(terms.idle));
+        self.add_terms(&mut call, terms);
+        self.add_start_and_settings(&mut call, position, idle);
         let [created, has_replay, position, oldest] = self.run(&call).await?.parts();
         let settled_up_to = settled_up_to(&position, if idle.is_some() { &oldest } else { &Reply::NIL });
         Ok(Joined { created: created.count() == 1, has_replay: has_replay.count() == 1, settled_up_to })
+    }
+
+    fn add_terms(&self, call: &mut Call, Terms { idle, has_leases, keeps_order }: Terms) {
+        let mode = match (has_leases, keeps_order) {
+            (false, _) => "",
+            (true, false) => "plain",
+            (true, true) => "ordered",
+        };
+        call.arg(self.name(Owner::Reader)).arg(mode).arg(millis(idle));
     }
 
     pub(in crate::store) fn add_start_and_settings(&self, call: &mut Call, position: Position, idle: Option<Duration>) {
@@ -64,9 +84,9 @@ impl GroupStore {
     }
 
     /// It is one plain command as a rule, since it is most of what an idle handler costs.
-    pub(crate) async fn poll(&self, with_schedule: bool) -> Result<Polled> {
+    pub(crate) async fn poll(&self) -> Result<Polled> {
         let keys = &self.keys;
-        let found = match self.count_polled_keys(with_schedule).await {
+        let found = match self.count_polled_keys().await {
             // While the slot migrates, what is due or staged cannot be taken anyway.
             Err(error) if error.wants_one_key() => {
                 let exists = |key| self.store.run(keys.slot, command!("EXISTS", key));
@@ -81,12 +101,12 @@ impl GroupStore {
 
     /// EXISTS counts a key as often as it is named, so the sum tells which keys are there. That command is long, and is
     /// sent only once a short one has found any.
-    async fn count_polled_keys(&self, with_schedule: bool) -> Result<u64> {
-        let (keys, schedule) = (&self.keys, with_schedule.then(|| ScheduleKeys::new(&self.keys.stream)));
+    async fn count_polled_keys(&self) -> Result<u64> {
+        let (keys, schedule) = (&self.keys, ScheduleKeys::new(&self.keys.stream));
         let count = async |is_weighted: bool| {
             let of_group = [(&keys.retry, 1), (&keys.paused, 2), (&keys.staged, 4), (&keys.throttle, 8)];
             let mut exists = command!("EXISTS");
-            for (key, weight) in schedule.iter().flat_map(|it| [(&it.times, 16), (&it.quiet, 16)]).chain(of_group) {
+            for (key, weight) in [(&schedule.times, 16), (&schedule.quiet, 16)].into_iter().chain(of_group) {
                 (0..if is_weighted { weight } else { 1 }).for_each(|_| _ = exists.arg(key));
             }
             self.store.run(keys.slot, exists).await.map(|reply| reply.count())
@@ -106,14 +126,16 @@ impl GroupStore {
         self.store.run(self.keys.slot, command!("EXISTS", &self.keys.stream)).await.map(drop)
     }
 
-    pub(crate) async fn remove_stale_consumers(&self, silence: Duration) -> Result<()> {
-        let mut call = self.prepare_keyed(lua!("group/remove_stale_consumers" with "pending", "group", "keyed"));
-        self.run(call.arg(self.name(Owner::Reader)).arg(millis(silence))).await.map(drop)
+    pub(crate) async fn remove_stale_consumers(&self, terms: Terms) -> Result<()> {
+        let mut call =
+            self.prepare_keyed(lua!("group/remove_stale_consumers" with "pending", "group", "keyed", "terms"));
+        self.add_terms(call.key(&self.keys.info), terms);
+        self.run(&call).await.map(drop)
     }
 
     pub(crate) async fn leave(&self) -> Result<()> {
-        let mut call = self.prepare(lua!("group/leave" with "pending", "group"));
-        self.run(call.arg(&self.names[..])).await.map(drop)
+        let mut call = self.prepare(lua!("group/leave" with "pending", "group", "terms"));
+        self.run(call.key(&self.keys.info).arg(&self.names[..])).await.map(drop)
     }
 
     pub(crate) async fn is_drained(&self, noack: bool) -> Result<bool> {

@@ -16,9 +16,9 @@ use std::time::Duration;
 pub(crate) use self::keyed::{
     Deal, DedupeCheck, OrderAnswer, OrderCheck, OrderQuestion, Ownership, OwnershipRequest, ticket,
 };
-pub(crate) use self::members::{Polled, Position};
+pub(crate) use self::members::{Polled, Position, Terms};
 pub(crate) use self::outputs::{OutputRules, RunStatus, RunWithOutputs};
-pub(crate) use self::recover::{Claimed, Pending, PendingSummary, Taken};
+pub(crate) use self::recover::{Choice, Claimed, Holder, Pending, PendingSummary, Taken};
 pub(crate) use self::settle::{Acks, Completion, DeadLetterRules, LeaseStatus, WaitingEntry};
 pub(crate) use self::staging::{Staged, StagedTarget};
 use super::Store;

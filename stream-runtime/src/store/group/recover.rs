@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use super::members::settled_up_to;
-use super::{EntryRef, GroupStore, Owner, millis};
+use super::{EntryRef, GroupStore, Owner, Terms, millis};
 use crate::entry::{Entry, EntryId};
 use crate::retry::verdict::FailureRecord;
 use crate::store::Result;
+use crate::store::keys::FlowKey;
 use crate::store::reply::{Reply, command};
 use crate::store::script::{Call, lua};
 
@@ -33,25 +34,41 @@ pub(crate) struct Taken {
     pub(crate) lost: Vec<EntryRef>,
 }
 
+/// Which of the entries that are due to take. All but the first take one entry, for a breaker's trial.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Choice {
+    LongestDue,
+    /// The newest that has not been tried.
+    Newest,
+    Random,
+}
+
 pub(crate) struct PendingSummary {
     pub(crate) settled_up_to: EntryId,
     /// The last id that was delivered.
     pub(crate) position: EntryId,
     /// How many entries have a due time.
     pub(crate) scheduled: u64,
-    /// For each consumer: whether this is the replay stream, its name (empty for no owner), and its pending count.
-    pub(crate) holders: Vec<(bool, String, u64)>,
+    pub(crate) holders: Vec<Holder>,
+}
+
+/// A consumer that has pending entries in one of the two streams.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Holder {
+    pub(crate) replay: bool,
+    /// Empty for the entries that have no owner.
+    pub(crate) name: String,
+    pub(crate) pending: u64,
+    /// How long its leases last.
+    pub(crate) idle: Duration,
 }
 
 impl GroupStore {
     /// Returns `None` while the group does not exist.
-    pub(crate) async fn summarize_pending(&self, ordered: bool) -> Result<Option<PendingSummary>> {
-        let reply = self
-            .run(
-                self.prepare_keyed(lua!("group/summarize_pending" with "pending", "group", "keyed"))
-                    .arg(u8::from(ordered)),
-            )
-            .await?;
+    pub(crate) async fn summarize_pending(&self, terms: Terms) -> Result<Option<PendingSummary>> {
+        let mut call = self.prepare_keyed(lua!("group/summarize_pending" with "pending", "group", "keyed", "terms"));
+        let reply =
+            self.run(call.key(&self.keys.info).arg(u8::from(terms.keeps_order)).arg(millis(terms.idle))).await?;
         if reply.is_nil() {
             return Ok(None);
         }
@@ -64,11 +81,21 @@ impl GroupStore {
         };
         for (replay, [total, oldest, _, consumers]) in [(false, main.parts()), (true, replayed.parts())] {
             let mut ownerless = total.count();
-            for [name, count] in consumers.items().map(Reply::parts) {
+            for [name, count, idle] in consumers.items().map(Reply::parts) {
                 ownerless = ownerless.saturating_sub(count.count());
-                survey.holders.push((replay, name.text(), count.count()));
+                survey.holders.push(Holder {
+                    replay,
+                    name: name.text(),
+                    pending: count.count(),
+                    idle: Duration::from_millis(idle.count()),
+                });
             }
-            survey.holders.extend((ownerless > 0).then(|| (replay, String::new(), ownerless)));
+            survey.holders.extend((ownerless > 0).then(|| Holder {
+                replay,
+                name: String::new(),
+                pending: ownerless,
+                idle: Duration::ZERO,
+            }));
             if !replay {
                 survey.settled_up_to = settled_up_to(&position, &oldest);
             }
@@ -129,9 +156,18 @@ impl GroupStore {
     }
 
     /// Takes entries that are due. Also returns the time until the next is.
-    pub(crate) async fn take_due(&self, count: usize, bytes: usize) -> Result<(Taken, Option<Duration>)> {
+    pub(crate) async fn take_due(
+        &self,
+        count: usize,
+        bytes: usize,
+        choice: Choice,
+    ) -> Result<(Taken, Option<Duration>)> {
         let mut call = self.prepare(lua!("group/take_due" with "pending", "group", "lookup", "deliver"));
         call.arg(self.name(Owner::Recovery)).arg(bytes).arg(count);
+        if choice != Choice::LongestDue {
+            let word = if choice == Choice::Newest { "newest" } else { "random" };
+            call.key(self.keys.flow(FlowKey::Tried)).arg(word).arg(fastrand::f64());
+        }
         let (taken, next) = self.take(&call).await?;
         Ok((taken, next.number().map(Duration::from_millis)))
     }

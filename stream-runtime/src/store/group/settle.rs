@@ -44,6 +44,8 @@ pub(crate) struct WaitingEntry<'a> {
     pub(crate) unused: bool,
     pub(crate) record: Option<&'a FailureRecord>,
     pub(crate) order_key: Option<&'a str>,
+    /// It gives this key up if it has to wait behind its order key.
+    pub(crate) idempotency_key: Option<&'a str>,
 }
 
 /// Successes that need no script, and what Redis has stored about some of them.
@@ -139,11 +141,12 @@ impl GroupStore {
         entries: impl Iterator<Item = WaitingEntry<'_>>,
     ) -> Result<Vec<LeaseStatus>> {
         let mut call = self.prepare_keyed(lua!("group/move_to_waiting" with "pending", "group", "keyed", "lookup"));
-        for WaitingEntry { entry_ref, lease, delay, unused, record, order_key } in entries {
+        for WaitingEntry { entry_ref, lease, delay, unused, record, order_key, idempotency_key } in entries {
             let ticket = order_key.map(|key| super::ticket(key, entry_ref.id));
             self.add_lease(&mut call, entry_ref, lease);
             call.arg(lease.deliveries.saturating_sub(unused.into())).arg(millis(delay));
             call.arg(record.map(FailureRecord::stored).unwrap_or_default()).arg(ticket.unwrap_or_default());
+            call.arg(order_key.and(idempotency_key).map(|key| self.keys.dedupe(key)).unwrap_or_default());
         }
         self.run(&call).await.map(statuses)
     }

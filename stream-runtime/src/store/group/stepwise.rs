@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 
-use super::{Completion, DedupeCheck, EntryRef, GroupStore, millis};
+use super::{Completion, DedupeCheck, EntryRef, GroupStore};
 use crate::store::Result;
 use crate::store::reply::{Reply, command};
 use crate::store::script::lua;
@@ -25,12 +25,13 @@ impl GroupStore {
         &self,
         entry_ref: EntryRef,
         key: &str,
+        window: Duration,
     ) -> Result<DedupeCheck> {
         let mut holder = self.hold(key, entry_ref, entry_ref).await?;
         if holder != entry_ref && !self.is_pending(holder).await? {
             holder = self.hold(key, entry_ref, holder).await?;
         }
-        if self.has_succeeded(key).await? {
+        if self.has_succeeded(key, window).await? {
             self.release_key(key).await?;
             return Ok(DedupeCheck::Duplicate);
         }
@@ -54,10 +55,6 @@ impl GroupStore {
         Ok(rows.items().next().is_some())
     }
 
-    pub(in crate::store) async fn record_success(&self, key: &str, window: Duration) -> Result<()> {
-        self.step(command!("SET", self.keys.dedupe(key), 1, "PX", millis(window))).await.map(drop)
-    }
-
     /// What `complete.lua` does. Only waking the next entry of an order key needs several keys at once.
     pub(super) async fn complete_stepwise(&self, completions: &[Completion<'_>], window: Duration) -> Result<()> {
         try_join_all(completions.iter().map(|completion| self.complete_one(*completion, window))).await?;
@@ -72,7 +69,7 @@ impl GroupStore {
         window: Duration,
     ) -> Result<()> {
         if let Some(key) = idempotency_key {
-            self.record_success(key, window).await?;
+            self.record_successes(&[key], window).await?;
             self.release_key(key).await?;
         }
         self.step(command!("XACK", self.stream(entry_ref.replay), &self.keys.group, entry_ref.id.to_string())).await?;

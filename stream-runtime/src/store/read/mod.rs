@@ -16,6 +16,7 @@ use tokio::time::timeout;
 use self::parse::{Parser, Progress};
 pub(crate) use self::subscriber::{Push, Subscriber, Subscription};
 use super::connect::dial::Socket;
+use super::connect::login::Renewals;
 use super::connect::pool::RESPONSE_TIMEOUT;
 use super::connect::url::Address;
 use super::reply::command;
@@ -48,10 +49,11 @@ impl Source {
             Some(importer) => (importer, true),
             None => (self.store.primary(self.slot).await?, false),
         };
+        let renewals = self.store.topology.dialer.renewals();
         let socket = self.store.dial(&address).await?;
         let (buffer, parser) = (BytesMut::new(), Parser::default());
         let (piece, patience) = (FIRST_PIECE, RESPONSE_TIMEOUT);
-        Ok(Reader { socket, address, asking, failovers, streams, buffer, piece, parser, needs: 0, patience })
+        Ok(Reader { socket, address, asking, failovers, renewals, streams, buffer, piece, parser, needs: 0, patience })
     }
 
     /// Learns from the error that ended a connection.
@@ -66,6 +68,7 @@ pub(crate) struct Reader {
     address: Address,
     asking: bool,
     failovers: Option<watch::Receiver<Option<Address>>>,
+    renewals: Option<Renewals>,
     streams: Vec<String>,
     buffer: BytesMut,
     /// The size of the buffer's next piece.
@@ -96,7 +99,11 @@ impl Reader {
         // BLOCK 0 would wait for ever.
         let millis = block.map(|block| ("BLOCK", block.as_millis().max(1) as u64));
         read.arg("COUNT").arg(count).arg(millis).arg("STREAMS").arg(&self.streams).arg(after);
-        let mut bytes = if self.asking { command!("ASKING").get_packed_command() } else { Vec::new() };
+        let mut bytes = Vec::new();
+        let auth = self.renewals.as_mut().and_then(Renewals::take);
+        auth.into_iter()
+            .chain(self.asking.then(|| command!("ASKING")))
+            .for_each(|it| it.write_packed_command(&mut bytes));
         read.write_packed_command(&mut bytes);
         self.patience = RESPONSE_TIMEOUT + block.unwrap_or_default();
         self.write(&bytes).await

@@ -79,7 +79,7 @@ impl Parser {
         }
         let line = buffer.split_to(end + 1);
         self.streams_left = match &line[..] {
-            // The answer to ASKING.
+            // The answer to AUTH or ASKING.
             b"+OK\r\n" => return Ok(()),
             b"*-1\r\n" => 0,
             line => Scanner::new(line).length(b'*').map_err(|_| Malformed)?,

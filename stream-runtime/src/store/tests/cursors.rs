@@ -2,7 +2,7 @@ use super::prelude::*;
 use super::staging::outputs;
 use crate::entry::EntryId;
 use crate::retry::verdict::FailureRecord;
-use crate::store::cursor::{Checkpoint, CursorStore};
+use crate::store::cursor::{Checkpoint, CursorStore, GapSearch, HaltsAt};
 
 const BEGINNING: Position = Position::After(EntryId::ZERO);
 
@@ -12,7 +12,7 @@ fn cursor(rig: &Rig, owner: &str) -> CursorStore {
 
 fn taken(rig: &Rig, start: Position) -> (CursorStore, Checkpoint) {
     let cursor = cursor(rig, "a");
-    let checkpoint = rig.go(cursor.take_ownership(false, false, start)).unwrap().checkpoint;
+    let checkpoint = rig.go(cursor.take_ownership(NOW, false, start, HaltsAt::NoGap)).unwrap().checkpoint;
     (cursor, checkpoint)
 }
 
@@ -31,8 +31,8 @@ fn a_new_cursor_is_placed_so_that_earlier_trimming_is_no_gap() {
         (trimmed, Position::After(id(10)), id(10), Some(10)),
         (emptied, BEGINNING, id(10), Some(10)),
         (emptied, Position::After(id(11)), id(11), None),
-        ("PING", Position::After(id(2)), id(2), None),
-        ("PING", Position::Again(id(2)), id(2), None),
+        ("PING", Position::After(id(2)), id(2), Some(2)),
+        ("PING", Position::Again(id(2)), id(2), Some(2)),
         ("PING", Position::Again(id(11)), id(1).previous(), Some(0)),
     ] {
         let rig = Rig::with_entries(10);
@@ -46,7 +46,12 @@ fn a_new_cursor_is_placed_so_that_earlier_trimming_is_no_gap() {
 fn a_turn_is_taken_only_when_it_is_free_or_overdue_and_each_death_is_counted() {
     let rig = Rig::with_entries(2);
     let take = |owner, may_take_over, had_it| {
-        let turn = rig.go(cursor(&rig, owner).take_ownership(may_take_over, had_it, Position::Latest));
+        let turn = rig.go(cursor(&rig, owner).take_ownership(
+            if may_take_over { HOUR * 9 } else { NOW },
+            had_it,
+            Position::Latest,
+            HaltsAt::NoGap,
+        ));
         turn.map(|turn| (turn.checkpoint.epoch, turn.deaths))
     };
     assert_eq!(
@@ -58,7 +63,10 @@ fn a_turn_is_taken_only_when_it_is_free_or_overdue_and_each_death_is_counted() {
     assert_eq!([take("b", false, false), take("b", true, true)], [None, Some((4, 2))]);
     assert_eq!(position(&rig), "2-0");
     rig.ask("XGROUP CREATE s g 0");
-    assert!(rig.refusal(cursor(&rig, "b").take_ownership(true, true, BEGINNING)).contains("rename the cursor"));
+    assert!(
+        rig.refusal(cursor(&rig, "b").take_ownership(HOUR, true, BEGINNING, HaltsAt::NoGap))
+            .contains("rename the cursor")
+    );
 }
 
 #[test]
@@ -82,7 +90,7 @@ fn only_a_cancelled_run_leaves_the_next_owner_unsure() {
         let (own, at) = taken(&rig, BEGINNING);
         rig.go(own.leave(at, cancelled)).unwrap();
         assert_eq!(
-            rig.go(cursor(&rig, "b").take_ownership(false, false, BEGINNING)).unwrap().deaths,
+            rig.go(cursor(&rig, "b").take_ownership(NOW, false, BEGINNING, HaltsAt::NoGap)).unwrap().deaths,
             u64::from(cancelled)
         );
     }
@@ -139,7 +147,7 @@ fn a_gap_is_recorded_only_if_unread_entries_may_be_gone() {
     // Whether it is certain and how many are missing, from Redis 7 on and on Redis 6.2.
     let (possible, certain) = (Some((false, None)), Some((true, None)));
     for (history, gap, uncounted, next) in [
-        ("PING", None, None, None),
+        ("PING", None, None, Some(id(3))),
         ("XTRIM s MAXLEN 3", None, possible, Some(id(3))),
         ("XTRIM s MAXLEN 1", Some((true, Some(2))), possible, Some(id(5))),
         ("XTRIM s MAXLEN 0", Some((true, Some(3))), certain, None),
@@ -153,7 +161,10 @@ fn a_gap_is_recorded_only_if_unread_entries_may_be_gone() {
         let at = at.after(id(1)).after(id(2));
         rig.go(own.save(at));
         rig.ask(history);
-        let (bridge, gap) = (rig.go(own.check_gap(at, false)).unwrap(), if rig.counts() { gap } else { uncounted });
+        let (bridge, gap) = (
+            rig.go(own.check_gap(at, GapSearch::Anywhere, HaltsAt::NoGap)).unwrap(),
+            if rig.counts() { gap } else { uncounted },
+        );
         assert_eq!(
             (bridge.gap.map(|gap| (gap.certain, gap.entries)), bridge.next.map(|it| it.id())),
             (gap, next),
@@ -171,8 +182,10 @@ fn a_cursor_that_halts_stays_before_its_gap_and_a_new_stream_has_none() {
         let rig = Rig::empty();
         let (own, at) = taken(&rig, BEGINNING);
         rig.ask(&format!("XADD s 1 f v; XADD s 2 f v; {history}"));
-        let (bridge, halts) =
-            (rig.go(own.check_gap(at, true)).unwrap(), if rig.counts() { counted } else { uncounted });
+        let (bridge, halts) = (
+            rig.go(own.check_gap(at, GapSearch::Anywhere, HaltsAt::CertainGap)).unwrap(),
+            if rig.counts() { counted } else { uncounted },
+        );
         assert_eq!(
             [bridge.gap.is_some(), rig.go(own.inspect()).halted, position(&rig) == "0-0"],
             [halts; 3],

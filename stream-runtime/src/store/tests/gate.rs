@@ -11,7 +11,7 @@ const FAR_OFF: u64 = 99_999_999_999_999;
 fn step(rig: &Rig, fields: &str, step: BreakerStep) -> String {
     rig.ask(&format!("DEL @breaker; HSET @breaker opener b gap 4000 next 0 holder - until 0 {fields}"));
     let answer = format!("{:?}", rig.go(rig.step_breaker(step, HOUR)));
-    format!("{} {}", answer.split('(').next().unwrap(), rig.ask("HMGET @breaker holder gap")).trim().to_owned()
+    format!("{} {}", answer.split(' ').next().unwrap(), rig.ask("HMGET @breaker holder gap")).trim().to_owned()
 }
 
 #[test]
@@ -23,14 +23,15 @@ fn a_closed_breaker_changes_only_when_it_is_opened() {
     assert_eq!(rig.ask("EXISTS @breaker"), "0");
     // The second call is as if the reply to the first was lost.
     assert_eq!([Open; 2].map(|step| rig.go(rig.step_breaker(step, HOUR))), [BreakerAnswer::OpenedByUs; 2]);
-    assert!(matches!(rig.go(rig.step_breaker(Look, HOUR)), BreakerAnswer::Open(_)));
+    assert!(matches!(rig.go(rig.step_breaker(Look, HOUR)), BreakerAnswer::Open { .. }));
 }
 
 #[test]
 fn an_open_breaker_grants_one_trial_when_it_is_due_and_only_its_holder_can_end_it() {
     let rig = Rig::empty();
-    let (ours, theirs) = (&*format!("holder a until {FAR_OFF}"), &*format!("holder b until {FAR_OFF}"));
-    let not_due = &*format!("next {FAR_OFF}");
+    let until = rig.now() + 600_000;
+    let (ours, theirs) = (&*format!("holder a until {until}"), &*format!("holder b until {until}"));
+    let not_due = &*format!("next {}", rig.now() + 25_000);
     for (fields, asked, expected) in [
         ("", Open, "Open - 4000"),
         ("", Look, "Open - 4000"),
@@ -90,13 +91,12 @@ fn a_breaker_knows_whether_any_entry_that_could_run_is_still_untried() {
 
 #[test]
 fn start_times_follow_one_another_and_none_is_reserved_too_far_off() {
-    let rig = Rig::empty();
-    let reserve = |most_wait| {
-        rig.go(rig.store.reserve("rate", Reservation { interval: HOUR, count: 2, least_wait: NOW, most_wait }))
-    };
-    let [first, refused, second] = [NOW, HOUR, 3 * HOUR].map(reserve);
+    let (rig, interval) = (Rig::empty(), Duration::from_secs(4));
+    let reserve =
+        |most_wait| rig.go(rig.store.reserve("rate", Reservation { interval, count: 2, least_wait: NOW, most_wait }));
+    let [first, refused, second] = [NOW, interval / 2, 3 * interval].map(reserve);
     assert_eq!([first, refused, second].map(|it| it.is_granted), [true, false, true]);
-    assert_eq!(second.first - first.first, 2 * HOUR);
+    assert_eq!(second.first - first.first, 2 * interval);
 }
 
 #[test]

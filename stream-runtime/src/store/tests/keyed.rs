@@ -1,7 +1,12 @@
 use super::prelude::*;
 
+const ORDERED: Terms = Terms { keeps_order: true, ..TERMS };
 const HERE: OwnershipRequest =
-    OwnershipRequest { index: 0, started_at: 5, epoch: 0, may_take_over: false, busy: false, leaving: false };
+    OwnershipRequest { index: 0, started_at: 5, epoch: 0, connected_for: NOW, busy: false, leaving: false };
+
+fn holder(replay: bool, name: &str) -> Holder {
+    Holder { replay, name: name.into(), pending: 1, idle: HOUR }
+}
 
 /// The epoch, and whether the turn is to be kept.
 fn renew(rig: &Rig, name: &str, request: OwnershipRequest) -> Option<(u64, bool)> {
@@ -15,10 +20,12 @@ fn one_entry_holds_an_idempotency_key_and_the_others_wait_for_it_or_are_duplicat
     rig.ask("ZADD @retry 99999999999999 1-0; CONFIG SET maxmemory 1");
     let keys = ["done", "new", "new", "own", "stale", "late"];
     let waits =
-        rig.go(rig.check_duplicates(&Vec::from_iter((1..).map(entry_ref).zip(keys)))).into_iter().map(|it| match it {
-            DedupeCheck::Duplicate => -1,
-            DedupeCheck::New => 0,
-            DedupeCheck::Contested(wait) => wait.as_millis() as i64,
+        rig.go(rig.check_duplicates(&Vec::from_iter((1..).map(entry_ref).zip(keys)), HOUR)).into_iter().map(|it| {
+            match it {
+                DedupeCheck::Duplicate => -1,
+                DedupeCheck::New => 0,
+                DedupeCheck::Contested(wait) => wait.as_millis() as i64,
+            }
         });
     assert_eq!(Vec::from_iter(waits), [-1, 0, 200, 0, 0, 5000]);
     assert_eq!(rig.ask("HMGET @holders @dedupe=new @dedupe=stale"), "2-0 5-0");
@@ -30,7 +37,7 @@ fn one_key_at_a_time_the_same_entries_hold_wait_or_are_duplicates() {
     rig.ask("SET @dedupe=done 1; HSET @holders @dedupe=own 4-0 @dedupe=stale 9-0 @dedupe=late 1-0");
     rig.ask("CONFIG SET maxmemory 1");
     let keys = (1..).map(entry_ref).zip(["done", "new", "new", "own", "stale", "late"]);
-    let verdicts = keys.map(|(entry_ref, key)| match rig.go(rig.check_duplicate_stepwise(entry_ref, key)) {
+    let verdicts = keys.map(|(entry_ref, key)| match rig.go(rig.check_duplicate_stepwise(entry_ref, key, HOUR)) {
         DedupeCheck::Duplicate => "duplicate",
         DedupeCheck::New => "runs",
         DedupeCheck::Contested(_) => "waits",
@@ -132,10 +139,12 @@ fn a_key_gets_only_its_own_followers_and_only_as_many_as_fit_the_bytes() {
 fn a_new_owner_adopts_what_others_hold_but_not_what_waits() {
     let rig = Rig::holding(3);
     rig.ask("XCLAIM s g b 0 1 2 JUSTID; XCLAIM s g _waiting 0 3 JUSTID; XDEL s 2; HSET @turn owner a epoch 1");
+    rig.go(rig.consumer("b").join(Position::Latest, ORDERED));
     rig.ask("XADD @replay 1 f v; XREADGROUP GROUP g b STREAMS @replay >; XDEL @replay 1");
     // Redis 6.2 claims a deleted entry, and the sweep reports it.
     let lost = |entry_ref| Vec::from_iter(rig.counts().then_some(entry_ref));
-    let adopt = |(epoch, replay)| rig.go(rig.adopt(epoch, &[(replay, "b".into()), (replay, "nobody".into())]));
+    let adopt =
+        |(epoch, replay)| rig.go(rig.adopt(epoch, &[holder(replay, "b"), holder(replay, "nobody")], HOUR, HOUR));
     let expected = [None, Some((2, lost(entry_ref(2)))), Some((2, lost(replayed(1))))];
     assert_eq!([(2, false), (1, false), (1, true)].map(adopt), expected);
     assert_eq!(rig.pending_list().replace("2-0 a 1, ", ""), "1-0 a 1, 3-0 _waiting 1");
@@ -145,7 +154,9 @@ fn a_new_owner_adopts_what_others_hold_but_not_what_waits() {
 fn a_consumer_that_holds_more_than_a_page_is_adopted_in_several() {
     let rig = Rig::holding(600);
     rig.ask("HSET @turn owner b epoch 1");
-    let adopt = |()| rig.go(rig.consumer("b").adopt(1, &[(false, "a".into()), (false, "c".into())])).unwrap().0;
+    rig.go(rig.join(Position::Latest, ORDERED));
+    let adopt =
+        |()| rig.go(rig.consumer("b").adopt(1, &[holder(false, "a"), holder(false, "c")], HOUR, HOUR)).unwrap().0;
     assert_eq!([(); 2].map(adopt), [0, 2]);
     assert!(!rig.pending_list().contains(" a "));
 }
@@ -155,7 +166,7 @@ fn a_partition_goes_to_its_rightful_process_once_the_owner_has_finished_its_work
     let (rig, older) = (Rig::holding(0), OwnershipRequest { started_at: 1, ..HERE });
     assert_eq!(renew(&rig, "a", OwnershipRequest { busy: true, ..HERE }), None);
     assert_eq!([0, 1].map(|epoch| renew(&rig, "a", OwnershipRequest { epoch, ..HERE })), [Some((1, true)); 2]);
-    assert_eq!(renew(&rig, "b", OwnershipRequest { may_take_over: true, ..older }), None);
+    assert_eq!(renew(&rig, "b", OwnershipRequest { connected_for: HOUR * 9, ..older }), None);
     assert_eq!(renew(&rig, "a", OwnershipRequest { epoch: 1, busy: true, ..HERE }), Some((1, false)));
     assert_eq!([1, 1].map(|epoch| renew(&rig, "a", OwnershipRequest { epoch, ..HERE })), [None; 2]);
     assert_eq!(rig.ask("HEXISTS @turn owner"), "0");
@@ -170,7 +181,8 @@ fn a_silent_owner_is_replaced_only_by_a_process_that_may_take_over() {
     rig.ask("HSET @turn owner b until 1 epoch 1; HSET @sharers b 0000000000000001~1 damaged x");
     assert_eq!([0, 1].map(|index| renew(&rig, "a", OwnershipRequest { index, ..HERE })), [None; 2]);
     assert_eq!(rig.sorted("HKEYS @sharers"), "a b");
-    let share = rig.go(rig.renew_ownership(OwnershipRequest { may_take_over: true, ..HERE }, HOUR)).ownership.unwrap();
+    let share =
+        rig.go(rig.renew_ownership(OwnershipRequest { connected_for: HOUR * 9, ..HERE }, HOUR)).ownership.unwrap();
     assert_eq!((share.epoch, share.last_owner_died, rig.ask("HKEYS @sharers")), (2, true, "a".into()));
 }
 

@@ -10,7 +10,7 @@ use fastrand::Rng;
 use super::rig::{HOUR, NOW, Rig, entry_ref, letter};
 use crate::retry::verdict::FailureRecord;
 use crate::store::group::{
-    Completion, DeadLetterRules, DedupeCheck, Lease, LeaseStatus, Owner, Pending, Taken, WAITING, WaitingEntry,
+    Choice, Completion, DeadLetterRules, DedupeCheck, Lease, LeaseStatus, Owner, Pending, Taken, WAITING, WaitingEntry,
 };
 
 const ENTRIES: u64 = 8;
@@ -101,6 +101,7 @@ impl Model<'_> {
                 unused,
                 record: Some(&record),
                 order_key: None,
+                idempotency_key: None,
             };
             rig.go(store.move_to_waiting([entry].into_iter()));
         };
@@ -115,7 +116,7 @@ impl Model<'_> {
                 kept.push(Held { n: self.read, lease: Lease::FIRST, failures: 0 });
             }
             Command::Read => {}
-            Command::TakeDue => kept = as_held(rig.go(store.take_due(99, 1 << 20)).0),
+            Command::TakeDue => kept = as_held(rig.go(store.take_due(99, 1 << 20, Choice::LongestDue)).0),
             Command::Claim(ref rows) => {
                 kept = as_held(rig.go(store.claim((Owner::Recovery, 1 << 20), rows, NOW, true)).0)
             }
@@ -126,7 +127,10 @@ impl Model<'_> {
                 );
             }
             Command::Admit(held) => {
-                self.check_admission(held.n, rig.go(store.check_duplicates(&[(entry_ref(held.n), &key(held.n))]))[0]);
+                self.check_admission(
+                    held.n,
+                    rig.go(store.check_duplicates(&[(entry_ref(held.n), &key(held.n))], HOUR))[0],
+                );
                 kept.push(held);
             }
             Command::Mark(held) => {

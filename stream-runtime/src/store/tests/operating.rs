@@ -1,4 +1,5 @@
 use super::prelude::*;
+use crate::store::admin::LetterAction;
 
 #[test]
 fn an_operator_hastens_only_what_waits_or_is_abandoned() {
@@ -7,7 +8,7 @@ fn an_operator_hastens_only_what_waits_or_is_abandoned() {
     rig.ask("XADD @replay 8 f v; XREADGROUP GROUP g _waiting STREAMS @replay >");
     rig.ask("XADD @replay 10 f v; XREADGROUP GROUP g b STREAMS @replay >");
     rig.ask("ZADD @retry 99999999999999 1-0 99999999999999 replay:8-0 99999999999999 9-0");
-    let words = Vec::from_iter((1..=10).map(|n| rig.go(rig.retry_now(id(n), HOUR))));
+    let words = Vec::from_iter((1..=10).map(|n| rig.go(rig.retry_now(id(n), false))));
     assert_eq!(words, ["due", "blocked", "held", "due", "due", "deleted", "absent", "due", "due", "held"]);
     assert_eq!(rig.sorted("ZRANGEBYSCORE @retry 0 (99999999999999"), "1-0 4-0 5-0 9-0 replay:8-0");
     assert_eq!(rig.firsts("XPENDING s g - + 9 _waiting"), "1-0 2-0 4-0 5-0");
@@ -17,8 +18,8 @@ fn an_operator_hastens_only_what_waits_or_is_abandoned() {
 fn a_letter_is_replayed_once_and_one_too_long_for_a_script_stays() {
     let rig = Rig::empty();
     rig.ask(&format!("XADD @dead 1 f v; XADD @dead 2 {}", "f v ".repeat(3501)));
-    assert_eq!(rig.go(rig.replay(&[id(1), id(1)])), 1);
-    assert!(rig.refusal(rig.replay(&[id(2)])).contains("purge it"));
+    assert_eq!(rig.go(rig.remove_letters(&[id(1), id(1)], LetterAction::Replay, false)).taken, 1);
+    assert!(rig.refusal(rig.remove_letters(&[id(2)], LetterAction::Replay, false)).contains("purge it"));
     assert_eq!([rig.firsts("XRANGE @dead - +"), rig.ask("XLEN @replay")], ["2-0", "1"]);
 }
 

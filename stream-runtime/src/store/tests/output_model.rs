@@ -9,7 +9,7 @@ use super::rig::{HOUR, NOW, Rig, entry_ref, id};
 use super::staging::{outputs, run};
 use crate::codec::Outputs;
 use crate::entry::{Entry, EntryId};
-use crate::store::cursor::{Checkpoint, CursorStore};
+use crate::store::cursor::{Checkpoint, CursorStore, HaltsAt};
 use crate::store::group::{Position, StagedTarget};
 
 const ENTRIES: u64 = 10;
@@ -159,7 +159,10 @@ fn outputs_arrive_once_and_in_order_whatever_is_repeated_late_or_refused() {
         (1..=ENTRIES).for_each(|n| _ = rig.ask(&format!("XADD s {n} f v")));
         let cursor = if seed % 3 == 0 {
             let cursor = CursorStore { group: rig.consumer("a"), idle: HOUR };
-            let at = rig.go(cursor.take_ownership(true, false, Position::After(EntryId::ZERO))).unwrap().checkpoint;
+            let at = rig
+                .go(cursor.take_ownership(HOUR, false, Position::After(EntryId::ZERO), HaltsAt::NoGap))
+                .unwrap()
+                .checkpoint;
             rig.ask("HSET {s}:cursors g 0-0");
             Some((cursor, at))
         } else {

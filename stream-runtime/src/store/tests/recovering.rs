@@ -89,7 +89,7 @@ fn only_a_waiting_entry_is_taken_when_it_is_due() {
     let rig = Rig::holding(7);
     rig.ask("XCLAIM s g _waiting 0 1 5 7 JUSTID; XACK s g 3 4; XDEL s 4 5; HSET @errors 2-0 old 3-0 old");
     rig.ask("ZADD @retry 1 1-0 2 2-0 3 3-0 4 4-0 5 5-0 99999999999999 7-0");
-    let (taken, next) = rig.go(rig.take_due(9, PLENTY));
+    let (taken, next) = rig.go(rig.take_due(9, PLENTY, Choice::LongestDue));
     assert_eq!((summary(taken), next > Some(HOUR)), ("1-0 2, lost 4-0, lost 5-0".into(), true));
     assert_eq!(rig.pending_list(), "1-0 a:recovery 2, 2-0 a 1, 6-0 a 1, 7-0 _waiting 1");
     assert_eq!([rig.ask("ZRANGE @retry 0 -1"), rig.ask("HKEYS @errors")], ["7-0", "2-0"]);
@@ -100,7 +100,7 @@ fn taking_due_entries_stops_at_its_bytes_and_keeps_the_two_streams_apart() {
     let rig = Rig::holding(1);
     rig.ask("XADD @replay 1 f v; XREADGROUP GROUP g _waiting STREAMS @replay >; XCLAIM s g _waiting 0 1 RETRYCOUNT 4");
     rig.ask("ZADD @retry 1 replay:1-0 2 1-0");
-    let take = || Some(rig.go(rig.take_due(9, 1))).map(|(taken, next)| (summary(taken), next));
+    let take = || Some(rig.go(rig.take_due(9, 1, Choice::LongestDue))).map(|(taken, next)| (summary(taken), next));
     assert_eq!([take(), take()], [Some(("replay:1-0 2".into(), Some(NOW))), Some(("1-0 5".into(), None))]);
 }
 
@@ -118,13 +118,15 @@ fn a_survey_counts_the_holders_of_both_streams_and_outlives_a_missing_group() {
     rig.ask(
         "XADD @replay 1 f v; XREADGROUP GROUP g b STREAMS @replay >; XACK s g 1; ZADD @retry 1 x; ZADD @order 0 y 0 z",
     );
-    let [plain, ordered] = [false, true].map(|ordered| rig.go(rig.summarize_pending(ordered)).unwrap());
-    assert_eq!(plain.holders, [(false, "a".into(), 1), (true, "b".into(), 1)]);
+    let [plain, ordered] =
+        [false, true].map(|ordered| rig.go(rig.summarize_pending(Terms { keeps_order: ordered, ..TERMS })).unwrap());
+    let holders = Vec::from_iter(plain.holders.iter().map(|it| (it.replay, &*it.name, it.pending)));
+    assert_eq!(holders, [(false, "a", 1), (true, "b", 1)]);
     assert_eq!((plain.settled_up_to, plain.scheduled, ordered.scheduled), (id(2).previous(), 1, 3));
     rig.ask("DEL @replay");
-    assert_eq!(rig.go(rig.summarize_pending(false)).unwrap().holders.len(), 1);
+    assert_eq!(rig.go(rig.summarize_pending(TERMS)).unwrap().holders.len(), 1);
     for harm in ["XGROUP DESTROY s g; XGROUP CREATE s other 0", "DEL s"] {
         rig.ask(harm);
-        assert!(rig.go(rig.summarize_pending(false)).is_none());
+        assert!(rig.go(rig.summarize_pending(TERMS)).is_none());
     }
 }

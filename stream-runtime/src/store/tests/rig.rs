@@ -5,12 +5,13 @@ use redis::Value;
 
 use crate::TestServer;
 use crate::entry::{DeadLetter, DeadReason, Entry, EntryId};
-use crate::store::group::{EntryRef, GroupStore, Lease, Owner, Position};
+use crate::store::group::{EntryRef, GroupStore, Lease, Owner, Position, Terms};
 use crate::store::keys::Keys;
 use crate::store::reply::Reply;
 use crate::store::{Result, Store};
 
 pub(super) const HOUR: Duration = Duration::from_secs(3600);
+pub(super) const TERMS: Terms = Terms { idle: HOUR, has_leases: true, keeps_order: false };
 pub(super) const NOW: Duration = Duration::ZERO;
 /// That of a first delivery to the consumer `a`.
 pub(super) const LEASE: Lease = Lease { owner: Owner::Reader, deliveries: 1 };
@@ -57,7 +58,7 @@ impl Rig {
     /// With the entries 1 to `last`, which `a` has read.
     pub(crate) fn holding(last: u64) -> Self {
         let rig = Self::with_entries(last);
-        rig.go(rig.join(Position::After(EntryId::ZERO), Some(HOUR)));
+        rig.go(rig.join(Position::After(EntryId::ZERO), TERMS));
         rig.ask("XREADGROUP GROUP g a STREAMS s >");
         rig
     }

@@ -6,7 +6,15 @@ use crate::store::group::LeaseStatus::{Held, Lost, Trimmed, Vanished};
 const AS_IT_WAS: &str = "1-0 a 1, 2-0 b 1, 3-0 a 2, 5-0 a 1, 7-0 b 1";
 
 fn waiting_entry(n: u64) -> WaitingEntry<'static> {
-    WaitingEntry { entry_ref: entry_ref(n), lease: LEASE, delay: HOUR, unused: false, record: None, order_key: None }
+    WaitingEntry {
+        entry_ref: entry_ref(n),
+        lease: LEASE,
+        delay: HOUR,
+        unused: false,
+        record: None,
+        order_key: None,
+        idempotency_key: None,
+    }
 }
 
 fn completion(entry_ref: EntryRef) -> Completion<'static> {

@@ -32,8 +32,8 @@ pub(crate) async fn admit(partition: Arc<Partition>) {
             state.with(|state| state.handle_keys_read(&jobs));
             until_ok!(handler, check_order(&partition, &mut jobs, &mut verdicts, &mut has_waiting_keys)).await;
         }
-        if handler.options.dedupe.is_some() {
-            until_ok!(handler, check_duplicates(&partition, &mut jobs, &mut verdicts, &mut contention)).await;
+        if let Some(window) = handler.options.dedupe {
+            until_ok!(handler, check_duplicates(&partition, window, &mut jobs, &mut verdicts, &mut contention)).await;
         }
         state.with(|state| state.handle_admitted(index, jobs.into_iter().zip(verdicts), Instant::now()));
     }
@@ -125,6 +125,7 @@ fn apply_order(
 /// Gives a verdict to each entry whose idempotency key has succeeded, or is held by another entry.
 async fn check_duplicates(
     Partition { group, store, .. }: &Partition,
+    window: Duration,
     jobs: &mut [Job],
     verdicts: &mut [Option<Verdict>],
     contention: &mut Contention,
@@ -132,9 +133,11 @@ async fn check_duplicates(
     let needs_check =
         |(job, verdict): &(&mut Job, &mut Option<_>)| verdict.is_none() && job.idempotency_key().is_some();
     let mut undecided: Vec<_> = jobs.iter_mut().zip(verdicts).filter(needs_check).collect();
+    // Of two copies the earlier must get the key, since with `order_by` the later one cannot run before it.
+    undecided.sort_by_key(|(job, _)| job.id.entry_ref);
     let keys: Vec<_> =
         undecided.iter().filter_map(|(job, _)| Some((job.id.entry_ref, job.idempotency_key()?))).collect();
-    let (checks, now) = (store.check_duplicates(&keys).await?, Instant::now());
+    let (checks, now) = (store.check_duplicates(&keys, window).await?, Instant::now());
     for ((_, key), check) in keys.iter().zip(&checks) {
         contention.note(key, matches!(check, DedupeCheck::Contested(_)), now);
     }

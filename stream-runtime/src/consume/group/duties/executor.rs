@@ -145,7 +145,7 @@ fn excuse_failure(group: &Common, job: &mut Job, outcome: &Outcome) -> Option<Ve
     let evidence = match (outcome, failure.clone()) {
         (_, Some((_, error))) => {
             let error = format!("the breaker has opened, after this failure: {error}");
-            Evidence::Fails(Box::new(EventKind::Alert { id, attempt, error }))
+            Evidence::Fails { alert: Box::new(EventKind::Alert { id, attempt, error }), is_retry: attempt > 1 }
         }
         (Outcome::Succeeded | Outcome::Published(_), _) => Evidence::Works,
         _ => Evidence::None,

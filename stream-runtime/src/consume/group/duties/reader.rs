@@ -76,7 +76,7 @@ async fn read_page<'a>(partition: &'a Partition, source: &mut Source, slot: &mut
 struct Request<'a> {
     asked: Instant,
     count: usize,
-    /// Whether `fair_by` is to set its entries aside.
+    /// Whether its entries are to wait in Redis, for `fair_by` or an open breaker.
     reads_on: bool,
     _room: Option<Room<'a>>,
     _in_flight: RwLockReadGuard<'a, ()>,

@@ -11,7 +11,7 @@ use crate::consume::group::partition::Partition;
 use crate::consume::group::state::{State, Wakeup};
 use crate::consume::outage::until_ok;
 use crate::store::Result;
-use crate::store::group::{Owner, SCRIPT_BYTES, WAITING};
+use crate::store::group::{Choice, Owner, SCRIPT_BYTES, WAITING};
 use crate::support::sync::{lock, next_tick_after};
 
 /// Keeps a retry that another process scheduled within 1 s of its due time.
@@ -35,7 +35,7 @@ pub(crate) async fn watch(partition: Arc<Partition>) {
                     due_time_changed.notify_one();
                 }
                 if next_cleanup <= Instant::now() {
-                    store.remove_stale_consumers(idle * 2).await?;
+                    store.remove_stale_consumers(group.terms()).await?;
                     next_cleanup = Instant::now() + idle / 2;
                 }
                 Ok(())
@@ -80,7 +80,7 @@ impl Recovery<'_> {
         if self.next_due.is_some_and(|due| due <= Instant::now()) {
             self.take_due().await?;
         } else if std::mem::take(&mut self.is_next_due_stale) {
-            let (_, wait) = self.partition.store.take_due(0, 0).await?;
+            let (_, wait) = self.partition.store.take_due(0, 0, Choice::LongestDue).await?;
             self.next_due = wait.map(|wait| Instant::now() + wait);
         }
         if let Some(sweep) = &mut self.sweep {
@@ -120,8 +120,8 @@ impl Recovery<'_> {
     async fn take_due(&mut self) -> Result<()> {
         let Partition { store, reply_limit, .. } = self.partition;
         let room = sweep::room_for_claim(self.partition, Owner::Recovery, usize::MAX).await;
-        let (asked, answer) =
-            (Instant::now(), store.take_due(room.grant.entries, room.grant.bytes.min(SCRIPT_BYTES)).await);
+        let (choice, asked) = (self.partition.group.state.with(|state| state.gate.breaker.choice()), Instant::now());
+        let answer = store.take_due(room.grant.entries, room.grant.bytes.min(SCRIPT_BYTES), choice).await;
         let (taken, wait) = answer.map_err(|error| lock(reply_limit).failed(room.grant.entries, error))?;
         (self.next_due, self.is_next_due_stale) = (wait.map(|wait| Instant::now() + wait), false);
         sweep::deliver(self.partition, Owner::Recovery, taken, asked);
@@ -129,10 +129,10 @@ impl Recovery<'_> {
     }
 
     async fn plan_sweep(&mut self) -> Result<()> {
-        let (Partition { group, store, connected, .. }, now) = (self.partition, Instant::now());
+        let (Partition { group, store, .. }, now) = (self.partition, Instant::now());
         let (options, keeps_order) = (&group.handler.options, group.mode.rules.keeps_order);
         let interval = options.sweep_interval.unwrap_or((options.idle / 4).min(MAX_SWEEP_INTERVAL));
-        let Some(mut summary) = store.summarize_pending(keeps_order).await? else {
+        let Some(mut summary) = store.summarize_pending(group.terms()).await? else {
             // The reader is about to create the group.
             self.next_sweep = now + interval.min(Duration::from_millis(250));
             return Ok(());
@@ -140,10 +140,8 @@ impl Recovery<'_> {
         self.next_sweep = now + interval;
         self.partition.note_settled_up_to(summary.settled_up_to);
         // The owner of an ordered partition has already taken all that other consumers held, in order.
-        summary.holders.retain(|(_, name, _)| !keeps_order || name == WAITING || name == store.name(Owner::Recovery));
-        if lock(connected).allows_takeover(options.idle, now) {
-            self.sweep = Some(Sweep::of_all_consumers(summary, options.idle));
-        }
+        summary.holders.retain(|it| !keeps_order || it.name == WAITING || it.name == store.name(Owner::Recovery));
+        self.sweep = Some(Sweep::of_all_consumers(summary, self.partition.connected_for()));
         Ok(())
     }
 }

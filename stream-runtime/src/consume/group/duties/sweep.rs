@@ -5,11 +5,12 @@ use std::time::{Duration, Instant};
 
 use crate::consume::group::partition::Partition;
 use crate::consume::group::shared::Room;
+use crate::consume::idle::allows_takeover;
 use crate::consume::job::JobId;
 use crate::entry::EntryId;
 use crate::report::EventKind;
 use crate::store::Result;
-use crate::store::group::{EntryRef, Owner, Pending, PendingSummary, SCRIPT_BYTES, Taken, WAITING};
+use crate::store::group::{EntryRef, Holder, Owner, Pending, PendingSummary, SCRIPT_BYTES, Taken, WAITING};
 use crate::support::sync::lock;
 
 const LISTING_PAGE: usize = 1024;
@@ -17,22 +18,39 @@ const LISTING_PAGE: usize = 1024;
 pub(crate) struct Sweep {
     /// Which of our two consumer names claims.
     owner: Owner,
-    min_idle: Duration,
+    /// Whether it walks only our own list, whose leases need not have ended.
+    is_own: bool,
     /// Whether a run may have started on what is found, so that claiming it counts as one more delivery.
     finds_abandoned: bool,
-    /// The consumers whose pending lists are still to be walked, each with the entry after which to go on.
-    lists: Vec<(String, EntryRef)>,
+    lists: Vec<List>,
     /// Listed, and not yet claimed.
     found: Vec<Pending>,
+    /// How long the leases of those last.
+    min_idle: Duration,
+}
+
+/// What is still to be walked of one consumer's pending list.
+struct List {
+    consumer: String,
+    after: EntryRef,
+    /// How long that consumer's leases last.
+    min_idle: Duration,
+}
+
+impl List {
+    fn new(consumer: &str, replay: bool, min_idle: Duration) -> Self {
+        Self { consumer: consumer.to_owned(), after: EntryRef { replay, id: EntryId::ZERO }, min_idle }
+    }
 }
 
 impl Sweep {
     /// Finds entries under our own name that we do not hold: those of an earlier process, or of a lost reply.
     pub(crate) fn own(partition: &Partition, owner: Owner) -> Self {
-        let list = |replay| (partition.store.name(owner).to_owned(), EntryRef { replay, id: EntryId::ZERO });
+        let list = |replay| List::new(partition.store.name(owner), replay, Duration::ZERO);
         let finds_abandoned = !partition.has_inherited[owner as usize].load(Relaxed);
         Self {
             owner,
+            is_own: true,
             min_idle: Duration::ZERO,
             finds_abandoned,
             lists: vec![list(true), list(false)],
@@ -41,11 +59,14 @@ impl Sweep {
     }
 
     /// Finds abandoned entries. Waiting entries are walked only if some of them have lost their due time.
-    pub(super) fn of_all_consumers(summary: PendingSummary, idle: Duration) -> Self {
-        let waiting: u64 = summary.holders.iter().filter(|(_, name, _)| name == WAITING).map(|(.., count)| count).sum();
-        let holders = summary.holders.into_iter().filter(|(_, name, _)| name != WAITING || waiting > summary.scheduled);
-        let lists = holders.map(|(replay, name, _)| (name, EntryRef { replay, id: EntryId::ZERO })).collect();
-        Self { owner: Owner::Recovery, min_idle: idle, finds_abandoned: true, lists, found: Vec::new() }
+    pub(super) fn of_all_consumers(summary: PendingSummary, connected_for: Duration) -> Self {
+        let waiting: u64 = summary.holders.iter().filter(|it| it.name == WAITING).map(|it| it.pending).sum();
+        let list = |Holder { replay, name, idle, .. }| match name == WAITING {
+            true => (waiting > summary.scheduled).then(|| List::new(&name, replay, Duration::ZERO)),
+            false => allows_takeover(connected_for, idle).then(|| List::new(&name, replay, idle)),
+        };
+        let (lists, found) = (summary.holders.into_iter().filter_map(list).collect(), Vec::new());
+        Self { owner: Owner::Recovery, is_own: false, finds_abandoned: true, lists, found, min_idle: Duration::ZERO }
     }
 
     pub(crate) async fn run_to_end(mut self, partition: &Partition) -> Result<()> {
@@ -64,7 +85,7 @@ impl Sweep {
             }
             Some(rows) => self.found = rows,
             None => {
-                partition.has_inherited[self.owner as usize].fetch_or(self.min_idle.is_zero(), Relaxed);
+                partition.has_inherited[self.owner as usize].fetch_or(self.is_own, Relaxed);
                 return Ok(false);
             }
         }
@@ -73,27 +94,31 @@ impl Sweep {
 
     /// The next page of entries that we do not hold, or `None` at the end.
     pub(crate) async fn list_next_page(&mut self, partition: &Partition) -> Result<Option<Vec<Pending>>> {
-        let Some((consumer, after)) = self.lists.pop() else { return Ok(None) };
-        let min_idle = if consumer.is_empty() || consumer == WAITING { Duration::ZERO } else { self.min_idle };
+        let Some(List { consumer, after, min_idle }) = self.lists.pop() else { return Ok(None) };
+        self.min_idle = min_idle;
         let name = Some(consumer.as_str()).filter(|name| !name.is_empty());
         let mut rows = partition.store.pending(after, name, min_idle, LISTING_PAGE).await?;
-        self.lists.extend(rows.get(LISTING_PAGE - 1).map(|last| (consumer.clone(), last.entry_ref)));
+        self.lists.extend(rows.get(LISTING_PAGE - 1).map(|last| List {
+            consumer: consumer.clone(),
+            after: last.entry_ref,
+            min_idle,
+        }));
         let id = |row: &Pending| JobId { partition: partition.index, entry_ref: row.entry_ref };
         partition.group.state.with(|state| rows.retain(|row| row.owner == consumer && !state.is_held(id(row))));
         Ok(Some(rows))
     }
 
     async fn claim(&mut self, partition: &Partition) -> Result<bool> {
-        let Partition { group, store, connected, claimed_in_doubt, reply_limit, .. } = partition;
+        let Partition { group, store, claimed_in_doubt, reply_limit, .. } = partition;
         let (room, asked) = (room_for_claim(partition, self.owner, self.found.len()).await, Instant::now());
-        if !self.min_idle.is_zero() && !lock(connected).allows_takeover(group.handler.options.idle, asked) {
+        if !allows_takeover(partition.connected_for(), self.min_idle) {
             return Ok(false);
         }
         let (rows, is_delivery) = self.next_claim(partition, room.grant.entries);
         let answer =
             store.claim((self.owner, room.grant.bytes.min(SCRIPT_BYTES)), rows, self.min_idle, is_delivery).await;
         let (taken, rows_done) = answer.map_err(|error| {
-            if is_delivery && self.min_idle.is_zero() {
+            if is_delivery && self.is_own {
                 lock(claimed_in_doubt).extend(rows.iter().map(|row| (row.entry_ref, row.deliveries)));
             }
             lock(reply_limit).failed(rows.len(), error)

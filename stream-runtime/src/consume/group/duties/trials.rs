@@ -1,8 +1,9 @@
 //! Shares the breaker with the group's other processes, and asks Redis for the trials of an open one.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use futures_util::future::join_all;
 use tokio::time::timeout;
 
 use crate::consume::group::Group;
@@ -25,19 +26,27 @@ pub(crate) async fn follow_breaker(group: Arc<Group>) {
     handler.reporter.until_started().await;
     // If the breaker's node is down at the start, the partitions on other nodes must still run.
     let first_look = group.step_breaker(BreakerStep::Look).await;
-    state.with(|state| state.handle_breaker(first_look.is_ok_and(|answer| answer != BreakerAnswer::Closed)));
+    state.with(|state| {
+        state.handle_breaker(first_look.is_ok_and(|answer| answer != BreakerAnswer::Closed), Instant::now())
+    });
     loop {
         let (woken, duty) = (state.signal(Wakeup::Breaker).notified(), state.with(State::poll_breaker));
         let answer = until_ok!(handler, group.do_duty(&duty)).await;
-        state.with(|state| state.handle_breaker(answer != BreakerAnswer::Closed));
+        state.with(|state| state.handle_breaker(answer != BreakerAnswer::Closed, Instant::now()));
         handler.reporter.set_gate(GateState::BreakerOpen, answer != BreakerAnswer::Closed);
+        if let BreakerAnswer::Open { failed_trials, .. } = answer
+            && !state.with(|state| state.gate.breaker.is_in_round(failed_trials))
+        {
+            let waiting = group.count_waiting().await;
+            state.with(|state| state.handle_round(failed_trials, waiting));
+        }
         let pause = match (duty, answer) {
             (Duty::Open(alert), BreakerAnswer::OpenedByUs) => {
                 handler.reporter.emit(*alert);
                 continue;
             }
             (Duty::EndTrial { .. }, _) | (_, BreakerAnswer::Skip) => continue,
-            (Duty::AskForTrial(_), BreakerAnswer::Open(wait)) if !wait.is_zero() => wait.min(poll),
+            (Duty::AskForTrial(_), BreakerAnswer::Open { wait, .. }) if !wait.is_zero() => wait.min(poll),
             _ => poll,
         };
         _ = timeout(pause, woken).await;
@@ -54,7 +63,7 @@ impl Group {
             Duty::Look => return self.look().await,
             Duty::AskForTrial(id) => return self.ask_for_trial(id).await,
             Duty::EndTrial { evidence: Evidence::Works, .. } => return self.close_breaker().await,
-            Duty::EndTrial { evidence: Evidence::Fails(_), uses_attempts: false } => BreakerStep::Failed,
+            Duty::EndTrial { evidence: Evidence::Fails { .. }, uses_attempts: false } => BreakerStep::Failed,
             // The retry policy's own waits space the trials that use attempts.
             Duty::EndTrial { .. } => BreakerStep::Release,
             Duty::Open(_) => BreakerStep::Open,
@@ -65,7 +74,7 @@ impl Group {
 
     async fn look(&self) -> Result<BreakerAnswer> {
         match self.step_breaker(BreakerStep::Look).await? {
-            BreakerAnswer::Open(_) if self.entries_left().await? == EntriesLeft::None => self.close_breaker().await,
+            BreakerAnswer::Open { .. } if self.entries_left().await? == EntriesLeft::None => self.close_breaker().await,
             answer => Ok(answer),
         }
     }
@@ -87,6 +96,15 @@ impl Group {
         Ok(answer)
     }
 
+    /// A partition that is out of reach counts as empty, so that the others go on.
+    async fn count_waiting(&self) -> u64 {
+        join_all(Vec::from_iter(self.partitions.iter().map(|it| it.store.count_waiting())))
+            .await
+            .into_iter()
+            .flatten()
+            .sum()
+    }
+
     async fn entries_left(&self) -> Result<EntriesLeft> {
         let mut left = EntriesLeft::None;
         for partition in &self.partitions {
@@ -101,7 +119,7 @@ impl Group {
     /// The record of tried entries expires by itself, so a partition that is out of reach does not delay this.
     async fn close_breaker(&self) -> Result<BreakerAnswer> {
         let answer = self.step_breaker(BreakerStep::Close).await?;
-        futures_util::future::join_all(Vec::from_iter(self.partitions.iter().map(|it| it.store.forget_tried()))).await;
+        join_all(Vec::from_iter(self.partitions.iter().map(|it| it.store.forget_tried()))).await;
         Ok(answer)
     }
 }

@@ -49,8 +49,8 @@ async fn track_position(partition: Arc<Partition>) {
     let (handler, mut has_warned) = (&partition.group.handler, false);
     handler.reporter.until_started().await;
     loop {
-        let summary = until_ok!(handler, partition.store.summarize_pending(false)).await;
-        let pending = summary.iter().flat_map(|summary| &summary.holders).map(|(.., count)| count).sum();
+        let summary = until_ok!(handler, partition.store.summarize_pending(partition.group.terms())).await;
+        let pending = summary.iter().flat_map(|summary| &summary.holders).map(|holder| holder.pending).sum();
         // The reader may have got further since Redis answered.
         {
             let mut settled_up_to = lock(&partition.settled_up_to);

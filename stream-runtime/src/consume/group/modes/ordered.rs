@@ -84,12 +84,12 @@ impl OwnedPartition {
             let gate_changed = group.state.signal(Wakeup::Gate(*index)).notified();
             let mut ask = async || -> Result<_> {
                 let (asked, leaving, busy) = (Instant::now(), group.stop.has_begun(), *is_working.borrow_and_update());
-                let may_take_over = connected.allows_takeover(idle, asked);
+                let connected_for = connected.connected_for(idle, asked);
                 let request = OwnershipRequest {
                     index: *index,
                     started_at: group.started_at,
                     epoch,
-                    may_take_over,
+                    connected_for,
                     busy,
                     leaving,
                 };
@@ -184,21 +184,25 @@ impl OwnedPartition {
     }
 }
 
-/// Takes everything that other consumers hold of the partition. Returns false if the ownership has ended.
+/// Takes everything that other consumers hold of the partition, or waits until a worker that keeps no order has settled
+/// it. Returns false if the ownership has ended.
 async fn take_over(partition: &Partition, epoch: u64) -> Result<bool> {
     let Partition { group, store, .. } = partition;
+    let (idle, mut has_tried) = (group.handler.options.idle, false);
     loop {
-        let holders = store.summarize_pending(true).await?.map(|summary| summary.holders).unwrap_or_default();
-        let is_another = |name: &str| ![store.name(Owner::Reader), WAITING, ""].contains(&name);
-        let others = Vec::from_iter(
-            holders.into_iter().filter(|(_, name, _)| is_another(name)).map(|(replay, name, _)| (replay, name)),
-        );
+        let mut others =
+            store.summarize_pending(group.terms()).await?.map(|summary| summary.holders).unwrap_or_default();
+        others.retain(|holder| ![store.name(Owner::Reader), WAITING, ""].contains(&&*holder.name));
         if others.is_empty() {
             return Sweep::own(partition, Owner::Reader).run_to_end(partition).await.map(|()| true);
         }
+        if std::mem::replace(&mut has_tried, true) {
+            sleep((idle / 8).min(MAX_POLL)).await;
+        }
         let mut left = &others[..];
         while !left.is_empty() {
-            let Some((emptied, lost)) = store.adopt(epoch, left).await? else { return Ok(false) };
+            let adopted = store.adopt(epoch, left, idle, partition.connected_for()).await?;
+            let Some((emptied, lost)) = adopted else { return Ok(false) };
             lost.iter().for_each(|lost| group.handler.reporter.emit(EventKind::Lost { id: lost.id }));
             left = left.get(emptied..).unwrap_or_default();
         }

@@ -42,7 +42,15 @@ async fn hand_back_unseen(partition: &Partition, owner: Owner) -> Result<()> {
     let (unused, mut sweep) = (partition.has_inherited[owner as usize].load(Relaxed), Sweep::own(partition, owner));
     let due_now = |row: &Pending| {
         let lease = Lease { owner, deliveries: row.deliveries };
-        WaitingEntry { entry_ref: row.entry_ref, lease, delay: Duration::ZERO, unused, record: None, order_key: None }
+        WaitingEntry {
+            entry_ref: row.entry_ref,
+            lease,
+            delay: Duration::ZERO,
+            unused,
+            record: None,
+            order_key: None,
+            idempotency_key: None,
+        }
     };
     while let Some(rows) = sweep.list_next_page(partition).await? {
         for page in rows.chunks(256) {

@@ -48,9 +48,12 @@ impl State {
     /// How many entries may wait for a run behind a gate that holds runs back: one run's, and as many more as will start
     /// soon.
     pub(super) fn most_at_gate(&self) -> usize {
-        let is_moving = !self.gate.is_throttled && !self.gate.breaker.is_open();
         let run = self.options.batch.unwrap_or(1);
-        if is_moving { self.pace.for_distance(run + self.queue_check.started_lately() / 2) } else { run }
+        match (self.gate.breaker.is_open(), self.gate.is_throttled) {
+            (true, _) => 1,
+            (false, true) => run,
+            (false, false) => self.pace.for_distance(run + self.queue_check.started_lately() / 2),
+        }
     }
 
     pub(crate) fn handle_throttle(&mut self, is_throttled: bool) {
@@ -67,14 +70,29 @@ impl State {
     }
 
     pub(in crate::consume::group) fn poll_breaker(&mut self) -> Duty {
-        self.gate.breaker.poll_duty(self.queue.front().map(|job| job.id).filter(|_| !self.gate.is_throttled))
+        self.gate.breaker.poll_duty(self.queue.back().map(|job| job.id).filter(|_| !self.gate.is_throttled))
     }
 
     /// Takes what Redis has said about the breaker.
-    pub(crate) fn handle_breaker(&mut self, is_open: bool) {
-        if self.gate.breaker.set_open(is_open) {
+    pub(crate) fn handle_breaker(&mut self, is_open: bool, now: Instant) {
+        if self.gate.breaker.set_open(is_open, now) {
             self.wakeups.extend([Wakeup::Worker, Wakeup::Room]);
         }
+    }
+
+    /// Begins the search for the next trial's entry, after so many trials have failed.
+    pub(crate) fn handle_round(&mut self, round: u32, waiting: u64) {
+        self.gate.breaker.begin_round(round, waiting);
+        self.pass_over_queued();
+        self.make_later_moves();
+        self.wakeups.push(Wakeup::Room);
+    }
+
+    /// Sends the queued entries to wait in Redis, so that an open breaker tries one from further on.
+    pub(super) fn pass_over_queued(&mut self) {
+        let (kept, passed): (Vec<_>, Vec<_>) = self.queue.drain(..).partition(|job| self.gate.breaker.needs(job.id));
+        self.queue.extend(kept);
+        self.later_moves.extend(passed.into_iter().map(|job| Move::Settle(job, Verdict::HAND_BACK)));
     }
 
     pub(crate) fn handle_trial(&mut self, id: JobId, uses_attempts: bool) {

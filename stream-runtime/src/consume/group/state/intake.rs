@@ -31,7 +31,7 @@ impl Taker {
 pub(crate) struct Grant {
     pub(crate) entries: usize,
     pub(crate) bytes: usize,
-    /// Whether it is for entries that `fair_by` will set aside.
+    /// Whether it is for entries that `fair_by` will set aside, or that an open breaker passes over.
     pub(crate) reads_on: bool,
 }
 
@@ -72,7 +72,7 @@ impl State {
 
     #[inline]
     pub(super) fn offer_room(&mut self, now: Instant) {
-        let may_read_on = self.is_reading_on && self.room_for_passing() > 0;
+        let may_read_on = (self.is_reading_on || self.gate.breaker.stride() > 0) && self.room_for_passing() > 0;
         if may_read_on || (self.fairness.anyone_in_line() && self.free_room(now) > 0) {
             self.wakeups.push(Wakeup::Room);
         }
@@ -84,8 +84,10 @@ impl State {
         let is_catching_up = taker.owner == Owner::Reader && self.catch_up.holds_reader();
         let is_open = self.gate.allows_intake(taker.partition);
         let reads_on = taker.owner == Owner::Reader
-            && self.partitions[taker.partition].turns.is_reading_on
-            && !self.gate.breaker.is_open();
+            && match self.gate.breaker.is_open() {
+                true => self.gate.breaker.stride() > 0,
+                false => self.partitions[taker.partition].turns.is_reading_on,
+            };
         let is_allowed = is_open && !is_catching_up && !reads_on;
         let free = if is_allowed && self.fairness.is_next(taker.index()) { self.free_room(now) } else { 0 };
         // A taker that is held back leaves the line, and the one behind it may be next now.

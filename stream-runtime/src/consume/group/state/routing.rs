@@ -31,7 +31,7 @@ impl State {
         }
     }
 
-    fn make_later_moves(&mut self) {
+    pub(super) fn make_later_moves(&mut self) {
         while let Some(next) = self.later_moves.pop_front() {
             self.make_move(next);
         }
@@ -71,6 +71,10 @@ impl State {
             }
             Passage::Queue if job.runs_as_suspect || job.runs_alone => self.queue.push_front(job),
             Passage::Queue if job.is_suspect() => self.queue_suspect(job),
+            Passage::Queue if self.gate.breaker.is_open() => {
+                self.pass_over_queued();
+                self.queue.push_back(job);
+            }
             Passage::Queue => self.queue.push_back(job),
         }
     }

@@ -128,9 +128,10 @@ impl State {
         self.queue.make_contiguous()[..count].sort_by_key(|job| Some(job.id.partition) != first);
     }
 
-    /// Whether the queue holds enough work to be worth waking one more worker.
+    /// Whether the queue holds enough work to be worth waking one more worker. Behind a gate it never does: the woken
+    /// worker could start nothing, and would only wake the next.
     pub(crate) fn needs_another_worker(&self) -> bool {
-        self.queue.len() > self.options.batch.unwrap_or(1) && !self.pace.are_runs_tiny()
+        self.queue.len() > self.options.batch.unwrap_or(1) && !self.pace.are_runs_tiny() && !self.gate.holds_runs_back()
     }
 
     /// Whether a worker is getting through the queue so quickly that a second one would only contend with it. A worker

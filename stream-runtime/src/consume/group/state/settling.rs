@@ -5,10 +5,9 @@ use std::time::Instant;
 use super::{Borrower, Move, State, Wakeup, take_page};
 use crate::consume::job::{Job, JobId};
 use crate::retry::verdict::Verdict;
+use crate::store::MAX_ARGUMENTS;
 use crate::store::group::{Acks, EntryRef, SCRIPT_BYTES, SCRIPT_PAGE};
 
-/// The most that one command settles, so that it holds the server only briefly.
-const MAX_ACKS: usize = 4096;
 /// A page takes one round trip, so a distant server needs large ones. They are split into several scripts.
 const MAX_SETTLEMENTS: usize = 4 * SCRIPT_PAGE;
 /// Settlements that Redis has refused are tried in small pages, so that many of them cost little more than a few.
@@ -41,11 +40,11 @@ impl State {
     /// The successes that need no script. They stay listed until [`Self::handle_acknowledged`].
     pub(crate) fn poll_acks(&self, partition: usize) -> Option<Acks> {
         let Acks { ids, tickets, records } = &self.partitions[partition].acks;
-        let ids = ids.chunks(MAX_ACKS).next()?.to_vec();
+        let ids = ids.chunks(MAX_ARGUMENTS).next()?.to_vec();
         // If not all fit, the records of a later success may go before its `XACK`, which does no harm.
         Some(Acks {
-            tickets: tickets.iter().take(MAX_ACKS).cloned().collect(),
-            records: records.iter().take(MAX_ACKS).copied().collect(),
+            tickets: tickets.iter().take(MAX_ARGUMENTS).cloned().collect(),
+            records: records.iter().take(MAX_ARGUMENTS).copied().collect(),
             ids,
         })
     }

@@ -63,31 +63,40 @@ impl State {
         let by_bytes = self.pace.for_distance(MAX_PASSING_BYTES).min(self.options.read_ahead_bytes / 2);
         let most = self.pace.for_distance(MAX_PASSING).min(by_bytes / self.pace.entry_size());
         let most = most.min(self.options.read_ahead.map_or(usize::MAX, |entries| entries / 2)).max(1);
-        let settling = self.held.len().saturating_sub(self.unadmitted + self.queue.len() + self.running);
+        let to_run = if self.gate.breaker.is_open() { 0 } else { self.unadmitted };
+        let settling = self.held.len().saturating_sub(to_run + self.queue.len() + self.running);
         let free = most.saturating_sub(settling + self.reserved_for_passing).min(self.room_within_read_ahead());
         if free < most / 4 { 0 } else { free }
     }
 
     pub(super) fn poll_room_to_read_on(&mut self, partition: usize, most: usize) -> Option<Grant> {
         let is_full = self.partitions[partition].turns.set_aside >= MAX_SET_ASIDE / self.partitions.len() as u64;
+        let most = if self.gate.breaker.is_open() { most.min(self.gate.breaker.stride()) } else { most };
         let entries = Some(self.room_for_passing().min(most)).filter(|entries| *entries > 0 && !is_full)?;
         self.reserved_for_passing += entries;
         Some(Grant { entries, bytes: self.options.read_ahead_bytes, reads_on: true })
     }
 
-    /// Takes entries that were read on, each with its key. One runs at once only if a worker would otherwise be idle.
+    /// Takes entries that were read on, each with its key. One runs at once only if a worker would otherwise be idle, or
+    /// if it is the last and so may be an open breaker's next trial.
     pub(crate) fn handle_read_on(&mut self, jobs: Vec<(Box<str>, Job)>, asked: Instant, now: Instant) {
         self.pace.arrived(jobs.len(), jobs.iter().map(|(_, job)| job.entry.size()).sum());
+        self.gate.breaker.passed_over(jobs.len());
+        let last = jobs.last().map(|(_, job)| job.id);
         for (key, job) in jobs {
             let Some(job) = self.hold(job, asked, now) else { continue };
             let busy = self.unadmitted + self.queue.len() + self.running;
-            if busy < self.options.concurrency && !self.gate.holds_runs_back() {
-                self.wakeups.push(Wakeup::Worker);
+            let can_start = busy < self.options.concurrency && !self.gate.holds_runs_back();
+            let may_be_tried = self.gate.breaker.is_open() && Some(job.id) == last;
+            if can_start || may_be_tried || !self.options.is_fair {
                 self.route(Move::Queue(job));
             } else {
                 self.partitions[job.id.partition].turns.set_aside += 1;
                 self.route(Move::Settle(job, Verdict::SetAside(key)));
             }
+        }
+        if !self.queue.is_empty() {
+            self.wakeups.push(Wakeup::Worker);
         }
     }
 }

@@ -14,7 +14,8 @@ use crate::store::read::Subscription;
 /// Handlers' options from a file or the environment, for [`Builder::settings`](crate::Builder::settings).
 ///
 /// It is a map from a handler's name to options in the attribute's spelling, and any serde format can load it.
-/// `name@stream` chooses one mount of a handler that has several, and `enabled = false` leaves a handler out.
+/// `name@stream` chooses one mount of a handler that has several, and `enabled = false` leaves a handler out. A blank
+/// value is not set.
 ///
 /// ```
 /// let text = r#"{"export": {"concurrency": 4, "idle": "30s"}, "audit@orders:eu": {"enabled": false}}"#;
@@ -23,22 +24,23 @@ use crate::store::read::Subscription;
 /// ```
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(transparent)]
-pub struct Settings(BTreeMap<String, BTreeMap<String, Value>>);
+pub struct Settings(BTreeMap<String, Option<BTreeMap<String, Value>>>);
 
 type Setter = fn(Options, &Value) -> Checked<Options>;
 
 /// In the order in which they are applied: a flag comes after the name whose mode it changes.
 const SETTERS: &[(&str, Setter)] = &[
-    ("stream", |it, value| Ok(it.stream(value.text()?))),
-    ("group", |it, value| Ok(it.group(value.text()?))),
-    ("cursor", |it, value| Ok(it.cursor(value.text()?))),
-    ("channel", |it, value| Ok(it.channel(value.text()?))),
-    ("pattern", |it, value| Ok(it.pattern(value.text()?))),
+    ("stream", |it, value| Ok(it.stream(value.name()?))),
+    ("group", |it, value| Ok(it.group(value.name()?))),
+    ("cursor", |it, value| Ok(it.cursor(value.name()?))),
+    ("channel", |it, value| Ok(it.channel(value.name()?))),
+    ("pattern", |it, value| Ok(it.pattern(value.name()?))),
     ("noack", |it, value| Ok(switch_mode(it, value.flag()?, Mode::Noack, Mode::Group))),
     ("sharded", |it, value| {
         Ok(switch_mode(it, value.flag()?, Mode::Channel(Subscription::Sharded), Mode::Channel(Subscription::Channel)))
     }),
     ("stop_on_gap", |it, value| Ok(Options { stop_on_gap: value.flag()?, ..it })),
+    ("skip_gaps", |it, value| Ok(Options { skip_gaps: value.flag()?, ..it })),
     ("max_retries", |it, value| Ok(it.max_retries(value.number()?))),
     ("idle", |it, value| Ok(it.idle(value.duration()?))),
     ("alert_after", |it, value| Ok(it.alert_after(value.number()?))),
@@ -48,7 +50,7 @@ const SETTERS: &[(&str, Setter)] = &[
     ("timeout", |it, value| Ok(it.timeout(value.unless_off(Value::duration)?))),
     ("concurrency", |it, value| Ok(it.concurrency(value.number()?))),
     ("start", |it, value| Ok(it.start(value.text()?))),
-    ("dead_letter", |it, value| Ok(it.dead_letter(value.text()?))),
+    ("dead_letter", |it, value| Ok(it.dead_letter(value.name()?))),
     ("batch", |it, value| Ok(it.batch(value.number()?))),
     ("batch_wait", |it, value| Ok(Options { batch_wait: value.unless_off(Value::duration)?, ..it })),
     ("expire", |it, value| Ok(Options { expire: value.unless_off(Value::duration)?, ..it })),
@@ -60,7 +62,7 @@ const SETTERS: &[(&str, Setter)] = &[
     ("rate", |it, value| Ok(Options { rate: value.unless_off(Value::rate)?, ..it })),
     ("breaker", |it, value| Ok(Options { breaker: value.unless_off(Value::number)?, ..it })),
     ("limit", |it, value| {
-        let limit = value.unless_off(Value::text)?;
+        let limit = value.unless_off(Value::name)?;
         Ok(Options { weight: it.weight.filter(|_| limit.is_some()), limit, ..it })
     }),
     ("weight", |it, value| Ok(it.weight(value.number()?))),
@@ -123,7 +125,7 @@ impl Settings {
         let (of_one, of_all): (Vec<_>, Vec<_>) = self.0.iter().partition(|(subject, _)| subject.contains('@'));
         for (subject, values) in of_all.into_iter().chain(of_one) {
             let problem = |problem| invalid(format!("in those of {subject:?}, {problem}"));
-            let values = by_name(values).map_err(problem)?;
+            let values = by_name(values.iter().flatten()).map_err(problem)?;
             let is_enabled = values.get(ENABLED).map(|value| value.flag()).transpose();
             let is_enabled = is_enabled.map_err(|cause| problem(format!("`{ENABLED}` {cause}")))?;
             for at in choose(subject, &mounts)? {
@@ -151,7 +153,8 @@ fn choose(subject: &str, mounts: &[(&str, String)]) -> Result<Vec<usize>, Error>
     })
 }
 
-fn by_name(values: &BTreeMap<String, Value>) -> Checked<BTreeMap<String, &Value>> {
+/// Leaves out what is blank, as a template or an empty variable leaves it.
+fn by_name<'a>(values: impl Iterator<Item = (&'a String, &'a Value)>) -> Checked<BTreeMap<String, &'a Value>> {
     let (known, mut found) = (SETTERS.iter().map(|(name, _)| *name).chain([ENABLED]), BTreeMap::new());
     for (written, value) in values {
         let name = plain(written);
@@ -162,7 +165,7 @@ fn by_name(values: &BTreeMap<String, Value>) -> Checked<BTreeMap<String, &Value>
                 "{written:?} is no option; the closest is `{}`",
                 closest(written, known.map(Into::into))
             ));
-        } else if found.insert(name, value).is_some() {
+        } else if !value.is_blank() && found.insert(name, value).is_some() {
             return Err(format!("{written:?} is given twice; remove one"));
         }
     }

@@ -26,6 +26,26 @@ impl Value {
         }
     }
 
+    /// A loader reads `007` as 7 and `1.50` as 1.5, so such a name may not be the one that was written.
+    pub(super) fn name(&self) -> Checked<String> {
+        match &self.0 {
+            Json::Number(_) | Json::Bool(_) => Err(format!(
+                "was loaded as the value {} and not as text, which may have changed it; put the name in quotes, as in \"007\"",
+                self.0
+            )),
+            _ => self.text(),
+        }
+    }
+
+    pub(super) fn is_blank(&self) -> bool {
+        match &self.0 {
+            Json::Null => true,
+            Json::String(text) => text.trim().is_empty(),
+            Json::Object(table) => table.values().all(|value| Self(value.clone()).is_blank()),
+            _ => false,
+        }
+    }
+
     fn word(&self) -> Checked<String> {
         Ok(self.text()?.trim().to_lowercase())
     }
@@ -72,16 +92,17 @@ impl Value {
 
     /// For an option that can be turned off.
     pub(super) fn unless_off<T>(&self, read: impl FnOnce(&Self) -> Checked<T>) -> Checked<Option<T>> {
-        let is_off = self.0.is_null() || self.word().is_ok_and(|word| ["none", "off", "false"].contains(&&*word));
+        let is_off = self.word().is_ok_and(|word| ["none", "off", "false"].contains(&&*word));
         if is_off { Ok(None) } else { read(self).map(Some) }
     }
 
     pub(super) fn retention(&self) -> Checked<Retention> {
         const FORM: &str = "takes a table with `max_age`, `max_length` or both, or \"none\"";
         let limits = self.unless_off(|it| it.0.as_object().cloned().ok_or(FORM.to_owned()))?.unwrap_or_default();
-        limits.into_iter().try_fold(Retention::new(), |retention, (name, limit)| match &*plain(&name) {
-            "max_age" => Self(limit).duration().map(|age| retention.max_age(age)),
-            "max_length" => Self(limit).number().map(|entries| retention.max_length(entries)),
+        let mut limits = limits.into_iter().map(|(name, limit)| (name, Self(limit))).filter(|(_, it)| !it.is_blank());
+        limits.try_fold(Retention::new(), |retention, (name, limit)| match &*plain(&name) {
+            "max_age" => limit.duration().map(|age| retention.max_age(age)),
+            "max_length" => limit.number().map(|entries| retention.max_length(entries)),
             _ => Err(FORM.to_owned()),
         })
     }

@@ -4,14 +4,14 @@
 -- ARGV: group, size of the sample.
 -- Returns {settings, consumers, pending count, oldest pending id, deleted entries in the sample, letters in replay,
 --   keys of the wrong type, how many targets have staged outputs, how many keys of its gate exist}.
-local info, paused, sample = key(), key(), number()
+local paused, sample = key(), number()
 local consumers, deleted, bytes = {}, 0, 0
 
 for _, stream in ipairs({main, replay}) do
   local rows = redis.pcall('XINFO', 'CONSUMERS', stream, group)
   for _, row in ipairs(is_error(rows) and {} or rows) do
     local consumer = as_table(row)
-    consumers[#consumers + 1] = {consumer.name, consumer.pending, consumer.idle}
+    consumers[#consumers + 1] = {consumer.name, consumer.pending, consumer.idle, (idle_of(consumer.name, 0))}
   end
 end
 

@@ -1,8 +1,8 @@
 -- Makes one pending entry due now.
--- KEYS: stream, replay stream, retry set, errors hash.
--- ARGV: group, id, least idle time in ms.
+-- KEYS: stream, replay stream, retry set, errors hash, info hash.
+-- ARGV: group, id, 1 to take it from a live worker too.
 -- Returns 'due', or why not: 'absent', 'deleted', 'blocked' (behind its order key) or 'held' (by a live worker).
-local id, min_idle, time = argument(), number(), now()
+local id, is_forced, time = argument(), number() == 1, now()
 local ref = pending(main, id) and id or 'replay:' .. id
 local stream = locate(ref)
 local row = pending(stream, id)
@@ -21,7 +21,7 @@ end
 if not exists(stream, id) then return 'deleted' end
 if row[2] == WAITING then
   if not redis.call('ZSCORE', retry, ref) then return 'blocked' end
-elseif row[2] ~= '' and row[3] < min_idle then
+elseif row[2] ~= '' and not is_forced and row[3] < idle_of(row[2], 0) then
   return 'held'
 end
 -- An entry that is set aside has a negative score, and keeps its turn.

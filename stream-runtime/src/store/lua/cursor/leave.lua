@@ -5,4 +5,4 @@
 --   cancelled.
 -- Returns a number, or nil if the ownership had ended before.
 if number() == 1 then redis.call('HSETNX', ownership, 'deaths', 1) end
-return redis.call('HDEL', ownership, 'owner', 'until')
+return end_ownership()

@@ -3,7 +3,11 @@
 -- ARGV: the least time that it is to last in ms, or 0.
 -- Returns the time that is left in ms.
 local throttle, wanted = key(), number()
-local left = math.max(0, (tonumber(redis.call('HMGET', throttle, 'until')[1]) or 0) - now())
-if wanted <= left then return left end
-write_expiring(throttle, wanted, 'until', now() + wanted)
-return wanted
+local stored = redis.call('HMGET', throttle, 'until', 'length')
+local left, length = math.max(0, (tonumber(stored[1]) or 0) - now()), tonumber(stored[2])
+local has_clock_stepped_back = length and left > length
+if wanted <= left and not has_clock_stepped_back then return left end
+
+length = math.max(wanted, has_clock_stepped_back and length or 0)
+write_expiring(throttle, length, 'until', now() + length, 'length', length)
+return length

@@ -1,16 +1,19 @@
 -- Lets each entry hold its idempotency key, unless that key has succeeded or another pending entry holds it.
 -- KEYS: stream, replay stream, retry set, errors hash, holders hash, order set, then each entry's dedupe record.
--- ARGV: group, a list of refs.
+-- ARGV: group, a list of refs, dedupe window in ms, the list of `read_records`.
 -- Returns for each entry 0 if it may run, -1 if its key has succeeded, or else how many ms to wait for the holder.
-local refs, records, verdicts, taken, writes = list(), remaining_keys(), {}, {}, {}
-local done, held = call_for(records, {'MGET'}), call_for(records, {'HMGET', holders})
+local refs, verdicts, taken, writes = list(), {}, {}, {}
+local records, done = read_records(number())
+local held = call_for(records, {'HMGET', holders})
 
 -- Very many copies may ask about one holder, so it is looked up once.
 local waits = {}
 local function wait_for(holder)
   if waits[holder] == nil then
-    local due = redis.call('ZSCORE', retry, holder)
-    waits[holder] = pending(locate(holder)) and math.max(200, math.min(5000, due and due - now() or 0)) or false
+    local row, due = pending(locate(holder)), redis.call('ZSCORE', retry, holder)
+    -- A holder that waits behind its order key may be waiting for the very entry that asks, so it counts for nothing.
+    local can_run = row and (due or row[2] ~= WAITING)
+    waits[holder] = can_run and math.max(200, math.min(5000, due and due - now() or 0)) or false
   end
   return waits[holder]
 end

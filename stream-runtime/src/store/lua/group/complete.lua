@@ -6,7 +6,7 @@ local refs, tickets, window, records = list(), list(), argument(), remaining_key
 
 -- Redis checks maxmemory only until a script's first write. This HDEL lets the SETs succeed on a full server.
 call_for(records, {'HDEL', holders})
-for at = 1, #records do redis.call('SET', records[at], '1', 'PX', window) end
+for at = 1, #records do redis.call('SET', records[at], now(), 'PX', window) end
 complete(refs)
 call_for(tickets, {'ZREM', order})
 for _, ticket in ipairs(tickets) do wake_first_of_key(key_of(ticket)) end

@@ -51,7 +51,7 @@ while has_more_arguments() do
   take_outputs(status == COUNTS)
 end
 
-for _, record in ipairs(records) do redis.call('SET', record, '1', 'PX', window) end
+for _, record in ipairs(records) do redis.call('SET', record, now(), 'PX', window) end
 complete(refs)
 call_for(records, {'HDEL', holders})
 call_for(tickets, {'ZREM', order})

@@ -1,21 +1,21 @@
 -- Moves entries to the waiting consumer, and records when each is due.
 -- KEYS: stream, replay stream, retry set, errors hash, holders hash, order set.
 -- ARGV: group, then for each entry: ref, owner, delivery count, delivery count to keep, delay in ms, failure record or
---   '', ticket or ''.
+--   '', ticket or '', with a ticket its dedupe record or ''.
 -- Returns for each entry 'held', 'lost' (another worker has it or has settled it) or 'trimmed'.
 local statuses, records, tickets, due_times, moved, settled = {}, {}, {}, {}, {}, {}
 local claims = {[main] = {}, [replay] = {}}
-preview(7, expect)
+preview(8, expect)
 
 while has_more_arguments() do
   local ref, owner, deliveries = argument(), argument(), number()
   local kept_deliveries, delay, record, ticket = number(), number(), argument(), argument()
-  local stream, id = locate(ref)
+  local dedupe_record, stream, id = argument(), locate(ref)
   local status, row = lease_status(stream, id, owner, deliveries)
   if status == 'held' then
     if record ~= '' then append(append(records, ref), record) end
     if ticket ~= '' then append(append(tickets, '0'), ticket) end
-    append(moved, {ref, ticket, delay})
+    append(moved, {ref, ticket, delay, dedupe_record})
     claims[stream][kept_deliveries] = append(claims[stream][kept_deliveries] or {}, id)
   elseif status == 'lost' and not row then
     append(settled, ref)
@@ -29,10 +29,15 @@ call_for(records, {'HSET', errors})
 call_for(tickets, {'ZADD', order})
 local first_of_key = {}
 for _, entry in ipairs(moved) do
-  local ref, ticket, delay = unpack(entry)
+  local ref, ticket, delay, dedupe_record = unpack(entry)
   local of = key_of(ticket)
   first_of_key[of] = first_of_key[of] or ticket ~= '' and first_ticket(of)
-  if ticket == '' or first_of_key[of] == ticket then append(append(due_times, now() + delay), ref) end
+  if ticket == '' or first_of_key[of] == ticket then
+    append(append(due_times, now() + delay), ref)
+  elseif dedupe_record ~= '' and redis.call('HMGET', holders, dedupe_record)[1] == ref then
+    -- An entry that it waits behind may be a copy of it, and must be able to run.
+    redis.call('HDEL', holders, dedupe_record)
+  end
 end
 call_for(due_times, {'ZADD', retry})
 -- This comes last, so that an error above leaves the leases as they were.

@@ -1,7 +1,7 @@
 -- Claims waiting entries that are due. Those that `fair_by` has set aside have negative scores, and share the page with
 -- the retries.
--- KEYS: stream, replay stream, retry set, errors hash.
--- ARGV: group, consumer, most bytes, most entries.
+-- KEYS: stream, replay stream, retry set, errors hash, and for a breaker's trial the tried set.
+-- ARGV: group, consumer, most bytes, most entries, and for a trial 'newest' or 'random' and a random fraction.
 -- Returns {the rows of `deliver.lua`, the ms until the next entry is due or nil}.
 local count, time, taken = number(), now(), {}
 local due_refs = redis.call('ZRANGEBYSCORE', retry, 0, time, 'LIMIT', 0, count)
@@ -10,6 +10,20 @@ local share = math.max(count - #due_refs, math.floor((count + time % 2) / 2))
 local set_aside = redis.call('ZRANGEBYSCORE', retry, '-inf', '(0', 'LIMIT', 0, share)
 for at, ref in ipairs(set_aside) do table.insert(due_refs, math.min(2 * at - time % 2, #due_refs + 1), ref) end
 due_refs = slice(due_refs, 1, math.min(count, #due_refs))
+-- The newest entries that are pending may be held by other workers, each for a trial of its own.
+local function newest_untried(tried)
+  local last = redis.pcall('XPENDING', main, group)[3]
+  for _, entry in ipairs(last and redis.call('XREVRANGE', main, last, '-', 'COUNT', 8) or {}) do
+    local due = tonumber(redis.call('ZSCORE', retry, entry[1]))
+    if due and due <= time and not redis.call('ZSCORE', tried, entry[1]) then return entry[1] end
+  end
+end
+if due_refs[1] and has_more_arguments() then
+  local newest = argument() == 'newest' and newest_untried(key())
+  local rank = math.floor(number() * redis.call('ZCOUNT', retry, '-inf', time))
+  due_refs = {newest or redis.call('ZRANGE', retry, rank, rank)[1]}
+end
+
 for _, ref in ipairs(due_refs) do expect(ref) end
 
 for _, ref in ipairs(due_refs) do

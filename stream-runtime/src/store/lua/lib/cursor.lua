@@ -9,6 +9,9 @@ local function move(id, read)
   redis.call('HSET', ownership, 'read', read)
 end
 
+-- `halts_at` is 'possible', 'certain' or 'none'.
+local function halts(halts_at, is_certain) return halts_at == 'possible' or (halts_at == 'certain' and is_certain) end
+
 -- The first and last id, and how many entries have been added and removed, as far as the server knows.
 local function bounds()
   if redis.call('EXISTS', main) == 0 then return {last = '0-0', added = 0, removed = 0} end
@@ -16,7 +19,7 @@ local function bounds()
   local first, added = info['first-entry'], info['entries-added']
   return {
     entry = first, first = first and first[1], last = info['last-generated-id'],
-    added = added, removed = added and added - info.length, deleted = info['max-deleted-entry-id'] ~= '0-0',
+    length = info.length, added = added, removed = added and added - info.length, deleted = info['max-deleted-entry-id'] ~= '0-0',
   }
 end
 
@@ -31,15 +34,43 @@ local function previous(id)
   return less_one(millis) .. '-18446744073709551615'
 end
 
+-- Returns nil if there are more entries than `most`, or more than 2 MiB of them.
+local function count_range(from, to, most)
+  local count, bytes, page = 0, 0, 2
+  while count <= most and bytes <= 2097152 do
+    local entries = redis.call('XRANGE', main, from, to, 'COUNT', page)
+    count = count + #entries
+    if #entries < page or entries[page][1] == to then return count end
+    for _, entry in ipairs(entries) do bytes = bytes + size(entry) end
+    from, page = '(' .. entries[page][1], math.min(4 * page, 256)
+  end
+end
+
+-- How many of the entries that the stream has ever had are not ahead of an id now. Redis keeps no such count, so this
+-- needs few entries on one side of the id, and returns nil otherwise. `expected` is what the cursor has counted, if known.
+local function count_passed(stream, id, expected)
+  local MOST = 1024
+  if not stream.added or is_before(stream.last, id) then return nil end
+  if id == stream.last then return stream.added end
+  local ahead = stream.added - (expected or stream.added) <= MOST and count_range('(' .. id, stream.last, MOST)
+  if ahead then return stream.added - ahead end
+  local behind = count_range('-', id, MOST)
+  return behind and stream.removed + behind
+end
+
 -- Puts the cursor after an id or '$'. Entries that were trimmed before now do not count as a gap.
 local function place(id)
   local stream = bounds()
+  redis.call('HDEL', ownership, 'removed', 'uncounted_since')
   if stream.first and id ~= '$' and is_before(id, stream.first) then
     move(previous(stream.first), stream.removed or '')
   elseif id == '$' or id == stream.last or (not stream.first and is_before(id, stream.last)) then
     move(stream.last, stream.added or '')
   else
-    move(id, '')
+    local read = count_passed(stream, id)
+    -- Without a count, only a position right before the next entry shows that nothing is missing there.
+    local following = stream.added and not read and not exists(main, id) and first_after(main, id)
+    move(following and previous(following[1]) or id, read or '')
   end
 end
 

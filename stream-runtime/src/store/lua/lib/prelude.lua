@@ -4,7 +4,15 @@
 -- Every script may be sent twice without harm, since a reply can be lost.
 local key_at, argument_at = 0, 0
 -- A local is quicker to reach than a global, which counts in loops over many entries.
-local ARGV, redis, type = ARGV, redis, type
+local KEYS, ARGV, redis, type = KEYS, ARGV, redis, type
+-- A call that has more arguments than a host takes comes as one: the keys that did not fit, and the arguments.
+if #ARGV == 1 and ARGV[1]:sub(1, 2) == '\193\193' then
+  local declared, further, arguments = KEYS, cmsgpack.unpack(ARGV[1]:sub(3))
+  KEYS, ARGV = {}, arguments
+  for _, names in ipairs({declared, further}) do
+    for _, name in ipairs(names) do KEYS[#KEYS + 1] = name end
+  end
+end
 local argument_count = #ARGV
 
 local function key()

@@ -1,10 +1,10 @@
 -- Adds each message whose event id has no record, and records its entry's id.
 -- KEYS: stream, then each message's record.
--- ARGV: window in ms, then each message's packed fields.
+-- ARGV: window in ms, the list of `read_records`, then each message's packed fields.
 -- Returns for each message the id of its event's first entry.
 local stream, window = key(), argument()
-local records, added = remaining_keys(), {}
-local ids = call_for(records, {'MGET'})
+local records, ids = read_records(tonumber(window))
+local added = {}
 
 for at, record in ipairs(records) do
   local fields = argument()

@@ -187,5 +187,6 @@ fn waiting_entry(Settlement { job, verdict, .. }: &Settlement) -> WaitingEntry<'
         _ => (Duration::ZERO, false),
     };
     let (entry_ref, record) = (job.id.entry_ref, job.record.as_deref());
-    WaitingEntry { entry_ref, lease: job.lease, delay, unused, record, order_key: job.order_key().map(|key| &**key) }
+    let (order_key, idempotency_key) = (job.order_key().map(|key| &**key), job.idempotency_key());
+    WaitingEntry { entry_ref, lease: job.lease, delay, unused, record, order_key, idempotency_key }
 }

@@ -257,7 +257,8 @@ impl World {
             false => Verdict::Acknowledge,
         };
         if let Some(job) = jobs.first().filter(|_| self.state.options.breaker.is_some()) {
-            let fails = matches!(verdict, Verdict::Retry(_)).then(|| Evidence::Fails(Box::new(EventKind::Started)));
+            let fails = matches!(verdict, Verdict::Retry(_))
+                .then(|| Evidence::Fails { alert: Box::new(EventKind::Started), is_retry: false });
             self.state.handle_evidence(job.id, fails.unwrap_or(Evidence::Works));
         }
         let has_permit = self.at_gate.remove(&worker);
@@ -293,7 +294,10 @@ impl World {
             Duty::AskForTrial(id) if self.is_breaker_open => self.state.handle_trial(id, self.rng.bool()),
             _ => {}
         }
-        self.state.handle_breaker(self.is_breaker_open);
+        self.state.handle_breaker(self.is_breaker_open, self.now);
+        if self.is_breaker_open && self.by_chance(4) {
+            self.state.handle_round(0, 0);
+        }
     }
 
     /// The task of `fair_by`. Without faults the reader has caught up, and so stops reading on.

@@ -1,5 +1,7 @@
 //! The times of a cron, and which of them is due. It does no I/O and reads no clock. Times are Unix milliseconds.
 
+mod expression;
+
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use croner::parser::{CronParser, FixedTimeRule, Seconds, Year};
@@ -54,9 +56,11 @@ impl Cron {
     pub(crate) fn parse(expression: &str, zone: &str) -> Result<Self, String> {
         const EXAMPLE: &str = "write five fields such as \"0 3 * * MON-FRI\", six with seconds first, or \"@daily\"";
         let expression = Vec::from_iter(expression.split_whitespace()).join(" ");
+        let invalid = |problem: String| format!("`cron` is {expression:?}{problem}");
+        let plain = expression::plain(&expression).map_err(|advice| invalid(format!(", {advice}")))?;
         let parser = CronParser::builder().seconds(Seconds::Optional).year(Year::Disallowed).sloppy_ranges(true);
-        let rule = parser.fixed_time_rule(FixedTimeRule::NoWildcard).build().parse(&expression);
-        let rule = rule.map_err(|error| format!("`cron` is {expression:?} ({error}); {EXAMPLE}"))?;
+        let rule = parser.fixed_time_rule(FixedTimeRule::NoWildcard).build().parse(&plain);
+        let rule = rule.map_err(|error| invalid(format!(" ({error}); {EXAMPLE}")))?;
         let found = TimeZoneDatabase::bundled().get(zone.trim());
         let found =
             found.map_err(|_| format!("`zone` is {zone:?}; write a name such as \"Europe/Oslo\" or \"UTC\""))?;
@@ -153,6 +157,35 @@ mod tests {
     }
 
     #[test]
+    fn an_expression_goes_by_what_it_means_and_not_by_its_spelling() {
+        for spellings in [
+            ["0 0 * * * ?", "0 0 0/1 * * ?", "0 0-23 * * *"],
+            ["0,15,30,45 2 * * *", "*/15 2 * * *", "0 0/15 2 ? * *"],
+            ["0,30 1 * * *", "*/30 1 * * *", "0-59/30 1 * * *"],
+            ["0 9 * * MON", "0 9 */1 * MON", "0 0 9 ? * mon"],
+            ["0 0,1,2,22,23 * * *", "0 22-2 * * *", "0 22-23,0-2 * * *"],
+            ["0 3 * * 0,1,5,6", "0 3 * * FRI-MON", "0 3 * * 5-7,1"],
+            ["0 3 * 11,12,1,2,3 *", "0 3 * NOV-MAR *", "0 3 * 11-3 0-7"],
+        ] {
+            for from in ["03-07T12:00", "10-31T12:00"] {
+                let ticks = spellings.map(|it| ticks(&Cron::parse(it, "America/New_York").unwrap(), from, 60));
+                assert!(ticks.iter().all(|it| *it == ticks[0] && !it.is_empty()), "{spellings:?}: {ticks:?}");
+            }
+        }
+        let in_new_york = |expression, from| ticks(&Cron::parse(expression, "America/New_York").unwrap(), from, 3);
+        assert_eq!(in_new_york("0 0 0/1 * * ?", "11-01T04:30"), ["11-01T05:00", "11-01T06:00", "11-01T07:00"]);
+        assert_eq!(in_new_york("*/15 2 * * *", "03-08T06:00"), ["03-08T07:00"]);
+    }
+
+    #[test]
+    fn a_day_and_a_weekday_combine_as_in_crontab() {
+        let days = |expression| {
+            Vec::from_iter(ticks(&cron(expression), "01-01T00:00", 24 * 14).iter().map(|it| it[3..5].to_owned()))
+        };
+        assert_eq!([days("0 9 2 * MON"), days("0 9 */2 * MON")], [vec!["02", "05", "12"], vec!["05"]]);
+    }
+
+    #[test]
     fn it_takes_what_people_write() {
         for (expression, first) in [
             ("@daily", "01-02T00:00"),
@@ -163,6 +196,10 @@ mod tests {
             ("0 0 * * 0", "01-04T00:00"),
             ("0 0 * * 7", "01-04T00:00"),
             ("0 30 4 ? feb *", "02-01T04:30"),
+            ("*/60 * * * *", "01-01T01:00"),
+            ("0 0 L * *", "01-31T00:00"),
+            ("0 0 0 ? * FRI#2", "01-09T00:00"),
+            ("0 0 3 * * 2-6", "01-01T03:00"),
         ] {
             assert_eq!(cron(expression).next_after(time("01-01T00:00")), Some(time(first)), "{expression}");
         }
@@ -172,6 +209,11 @@ mod tests {
             ("61 * * * *", "UTC", "0 3 * * MON-FRI"),
             ("0 0 30 2 *", "UTC", "never comes"),
             ("@daily", "Oslo", "Europe/Oslo"),
+            ("*/120 * * * *", "UTC", "write \"0 */2 * * *\""),
+            ("0/300 * * * * ?", "UTC", "write \"0 */5 * * * ?\""),
+            ("*/90 * * * *", "UTC", "list the times"),
+            ("0 0 3 ? * 2-6", "UTC", "MON-FRI"),
+            ("0 0 3 ? * 6#3", "UTC", "Quartz"),
         ] {
             assert!(Cron::parse(expression, zone).is_err_and(|problem| problem.contains(advice)), "{expression}");
         }

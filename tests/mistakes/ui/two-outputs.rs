@@ -1,8 +1,8 @@
 use stream_runtime::{Entry, Output, stream_handler};
 
-struct Inbox<T>(T);
+type Out = Output;
 
 #[stream_handler(stream = "orders", group = "workers")]
-async fn bill(_: Entry, _: &mut Inbox<()>, _: &mut Output) {}
+async fn bill(_: Entry, _: &mut Output, _: &mut Out) {}
 
 fn main() {}

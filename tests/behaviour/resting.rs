@@ -1,0 +1,44 @@
+//! A worker that waits at the gate leaves the processor alone.
+
+use crate::prelude::*;
+
+/// A worker that spins takes a whole core, or its share of a busy machine's.
+#[track_caller]
+fn assert_rests(worker: &Process) {
+    until("it uses under a tenth of a core for two seconds", || {
+        let before = worker.cpu_time();
+        std::thread::sleep(2 * SECOND);
+        worker.cpu_time() - before < ms(200)
+    });
+}
+
+#[test]
+fn it_rests_behind_a_rate() {
+    for (ordered, fair) in [(false, false), (true, false), (false, true)] {
+        let rig = Rig::start();
+        (0..1500).for_each(|n| _ = rig.add(&format!("n {n} key {n}")));
+        let worker = started(&rig, &Setup { rate: Some(10), ordered, fair, ..rig.setup("a") });
+        rig.until_runs(20);
+        assert_rests(&worker);
+    }
+}
+
+#[test]
+fn it_rests_behind_a_full_limit() {
+    let rig = Rig::start();
+    rig.add_many(0..5000, "sleep 300");
+    let worker = started(&rig, &Setup { limit: Some(10_000), ..rig.setup("a") });
+    rig.until_runs(30);
+    assert_rests(&worker);
+}
+
+#[test]
+fn an_ordered_worker_rests_under_a_throttle_and_an_open_breaker() {
+    for fields in ["fail 1 how throttle delay 3600000", "fail 99"] {
+        let rig = Rig::start();
+        (0..400).for_each(|n| _ = rig.add(&format!("n {n} key {n} {}", if n < 200 { "" } else { fields })));
+        let worker = started(&rig, &Setup { ordered: true, breaker: Some(5), concurrency: 4, ..rig.setup("a") });
+        rig.until_runs(201);
+        assert_rests(&worker);
+    }
+}

@@ -42,7 +42,6 @@ pub(crate) fn registration(options: &Options, handler: &Handler) -> TokenStream 
     let (docs, payload) = (&handler.docs, payload(&found, options, handler));
     let (bind, checks) = (bind(&found, options, handler), checks(&found, options, handler));
     quote! {
-        #checks
         #root::__private::submit! {
             #root::__private::Registration {
                 name: #name,
@@ -57,7 +56,7 @@ pub(crate) fn registration(options: &Options, handler: &Handler) -> TokenStream 
                         #root::__private::SchemaOf::<#payload>::SCHEMA
                     },
                 },
-                bind: #bind,
+                bind: { #checks #bind },
             }
         }
     }

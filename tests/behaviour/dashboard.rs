@@ -109,7 +109,7 @@ fn letters_are_paged_filtered_and_said_to_be_a_sample_at_a_cost_that_does_not_gr
 
     let (mut next, mut rows) = (Some(format!("dead?{OF}&error=ERROR+1&reason=policy")), 0);
     while let Some(page) = next.map(|path| get(&format!("{small}/{path}"))) {
-        (next, rows) = (link(&page, "rel=\"next\""), rows + page.matches("name=\"id\"").count());
+        (next, rows) = (link(&page, "rel=\"next\""), rows + page.matches("name=\"letter\"").count());
     }
     assert_eq!(rows, 500);
     let apply = |filter: &str| ask("POST", &format!("{url}/apply?{OF}&action=replay-all&{filter}"), &[], "").text;

@@ -121,8 +121,9 @@ impl Deref for Rig {
 impl Drop for Rig {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            self.journal.lines("").iter().take(40).for_each(|line| eprintln!("{line}"));
-            self.journal.runs().iter().take(12).for_each(|run| eprintln!("{run:?}"));
+            let most = if std::env::var_os("WHOLE_JOURNAL").is_some() { usize::MAX } else { 40 };
+            self.journal.lines("").iter().take(most).for_each(|line| eprintln!("{line}"));
+            self.journal.runs().iter().take(most).for_each(|run| eprintln!("{run:?}"));
         }
     }
 }

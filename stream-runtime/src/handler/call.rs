@@ -13,11 +13,13 @@ use super::argument::Attempt;
 use super::callable::{Around, Running};
 use super::effects::Effects;
 use crate::codec::{CodecError, Outputs};
+#[cfg(feature = "opentelemetry")]
+use crate::delivery::trace;
+#[cfg(feature = "opentelemetry")]
+use crate::retry::verdict::error_text;
 use crate::retry::{FailureKind, HandlerError};
 use crate::support::stop::Stop;
 use crate::support::user_code::GuardedFuture;
-#[cfg(feature = "opentelemetry")]
-use crate::{delivery::trace, retry::verdict::error_text};
 
 /// Ends a run whose inbox already has the record of its key. No user's error can have this type.
 #[derive(Debug, thiserror::Error)]

@@ -93,11 +93,11 @@ fn a_poll_that_finds_nothing_names_each_key_only_once() {
         rig.ask(&format!("{step}; CONFIG SET slowlog-log-slower-than 0; SLOWLOG RESET"));
         let is_paused = rig.go(rig.poll()).is_paused;
         let log = rig.ask("SLOWLOG GET 99");
-        (is_paused, log.matches("EXISTS").count(), log.matches("{s}:g:paused").count())
+        (is_paused, log.matches("EXISTS").count(), log.matches("more arguments").count())
     };
-    assert_eq!(poll_after("PING"), (false, 1, 1));
+    assert_eq!(poll_after("PING"), (false, 1, 0));
     assert_eq!(poll_after("SET @paused 1"), (true, 2, 1));
-    assert_eq!(poll_after("PING"), (true, 1, 2));
-    assert_eq!(poll_after("DEL @paused"), (false, 1, 2));
-    assert_eq!(poll_after("PING"), (false, 1, 1));
+    assert_eq!(poll_after("PING"), (true, 1, 1));
+    assert_eq!(poll_after("DEL @paused"), (false, 1, 1));
+    assert_eq!(poll_after("PING"), (false, 1, 0));
 }

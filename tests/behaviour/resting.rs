@@ -26,9 +26,11 @@ fn it_rests_behind_a_rate() {
 #[test]
 fn it_rests_behind_a_full_limit() {
     let rig = Rig::start();
-    rig.add_many(0..5000, "sleep 300");
+    // The quick ones make it read ahead, so that entries are queued when the limit fills.
+    rig.add_many(0..200, "");
+    rig.add_many(200..5000, "sleep 300");
     let worker = started(&rig, &Setup { limit: Some(10_000), ..rig.setup("a") });
-    rig.until_runs(30);
+    rig.until_runs(230);
     assert_rests(&worker);
 }
 

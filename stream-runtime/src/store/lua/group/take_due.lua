@@ -18,10 +18,19 @@ local function newest_untried(tried)
     if due and due <= time and not redis.call('ZSCORE', tried, entry[1]) then return entry[1] end
   end
 end
+-- An entry that has failed before says less about the service than one that has never run.
+local function random_due(fraction)
+  local due, ref = redis.call('ZCOUNT', retry, '-inf', time), nil
+  for sample = 0, 15 do
+    local rank = math.floor((fraction + sample * 0.618) % 1 * due)
+    ref = redis.call('ZRANGE', retry, rank, rank)[1]
+    if not redis.call('HMGET', errors, ref)[1] then break end
+  end
+  return ref
+end
+
 if due_refs[1] and has_more_arguments() then
-  local newest = argument() == 'newest' and newest_untried(key())
-  local rank = math.floor(number() * redis.call('ZCOUNT', retry, '-inf', time))
-  due_refs = {newest or redis.call('ZRANGE', retry, rank, rank)[1]}
+  due_refs = {argument() == 'newest' and newest_untried(key()) or random_due(number())}
 end
 
 for _, ref in ipairs(due_refs) do expect(ref) end

@@ -1,25 +1,23 @@
 //! Runs worker processes under seeded faults, and checks from outside that every promise held.
 //!
-//! `chaos [seed] [entries] [faults] [story]`
+//! `chaos [seed, or first..last] [entries] [faults] [story]`
 
 mod bank;
 mod channel;
-mod cursor;
-mod flow;
-mod group;
-mod ledger;
-mod order;
+mod long_run;
+mod options;
 mod pipeline;
 mod storm;
 mod time;
 
 use std::process::ExitCode;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use stream_runtime_suite::journal::Journal;
 use stream_runtime_suite::mirror;
 use stream_runtime_suite::worker::{self, Process, Setup};
+
+use self::options::Version;
 
 #[derive(Clone, Copy)]
 pub struct Plan {
@@ -31,7 +29,6 @@ pub struct Plan {
 /// What a child process is to be.
 #[derive(Serialize, Deserialize)]
 enum Role {
-    Worker(Setup),
     Mirror(Setup),
     Pipeline(Setup),
     Time(Setup),
@@ -47,7 +44,6 @@ impl Role {
     fn play(self) -> anyhow::Result<()> {
         let journal = Journal::of_child();
         Ok(match self {
-            Self::Worker(setup) => worker::serve(setup.builder(&journal)),
             Self::Bank(setup, database, has_inbox) => bank::play(&setup, &database, has_inbox),
             Self::Pipeline(setup) => worker::serve(pipeline::builder(&setup, &journal)),
             Self::Time(setup) => worker::serve(time::builder(&setup, &journal)),
@@ -60,31 +56,29 @@ impl Role {
 type Story = fn(Plan) -> Vec<String>;
 
 /// These stories must fail, so they run only when they are named.
-const CONTROLS: [&str; 2] = ["bank-without-inbox", "pipeline-without-output"];
+const CONTROLS: [&str; 3] = ["bank-without-inbox", "pipeline-without-output", "options-on-last-release"];
 
 const STORIES: &[(&str, Story)] = &[
-    ("group", |plan| group::run(plan, |setup| setup)),
-    ("dedupe", |plan| group::run(plan, |setup| Setup { dedupe: Some(Duration::from_secs(3600)), ..setup })),
-    // So few workers fall behind, and set entries aside. A worker of release 1 knows no `fair_by`, and runs them too.
-    ("turns", |plan| group::run(plan, |setup| Setup { fair: true, concurrency: 4, ..setup })),
-    ("cursor", cursor::run),
+    ("options", |plan| options::run(plan, Version::Current)),
     ("channel", channel::run),
-    ("order", order::run),
     ("bank", |plan| bank::run(plan, true)),
     ("pipeline", |plan| pipeline::run(plan, true)),
     ("time", time::run),
-    ("flow", flow::run),
     (CONTROLS[0], |plan| bank::run(plan, false)),
     (CONTROLS[1], |plan| pipeline::run(plan, false)),
+    (CONTROLS[2], |plan| options::run(plan, Version::Released)),
 ];
 
 fn main() -> anyhow::Result<ExitCode> {
     if let Some(role) = worker::orders_from_parent::<Role>() {
         return role.play().map(|()| ExitCode::SUCCESS);
     }
+    if let Some((first, last)) = std::env::args().nth(1).as_deref().and_then(|seeds| seeds.split_once("..")) {
+        return Ok(long_run::run(first.parse()?..=last.parse()?));
+    }
     let number = |at, default| std::env::args().nth(at).map_or(Ok(default), |text| text.replace('_', "").parse());
     let plan =
-        Plan { seed: number(1, fastrand::u64(..1000))?, entries: number(2, 50_000)?, faults: number(3, 60)? as u32 };
+        Plan { seed: number(1, fastrand::u64(..1000))?, entries: number(2, 3000)?, faults: number(3, 25)? as u32 };
     let chosen: Vec<_> = STORIES
         .iter()
         .filter(|(name, _)| std::env::args().nth(4).map_or(!CONTROLS.contains(name), |it| it == *name))

@@ -25,12 +25,19 @@ struct Connection {
     ends: [TcpStream; 2],
     frozen: AtomicBool,
     rule: Mutex<Option<Rule>>,
+    /// What to call when any connection of the proxy loses a reply, until one of them has sent a script.
+    next_loss: Loss,
+    /// The same once this one has sent it.
+    loss: Loss,
 }
+
+type Loss = Arc<Mutex<Option<Box<dyn FnOnce() + Send>>>>;
 
 #[derive(Default)]
 struct Shared {
     connections: Mutex<Vec<Weak<Connection>>>,
     refusing: AtomicBool,
+    next_loss: Loss,
     wire: Arc<Mutex<Wire>>,
 }
 
@@ -59,8 +66,9 @@ impl Proxy {
                     && let Ok(server) = TcpStream::connect(("127.0.0.1", target))
                 {
                     let (frozen, rule) = (AtomicBool::new(false), Mutex::new(rule));
+                    let (wire, next_loss, loss) = (shared.wire.clone(), shared.next_loss.clone(), Loss::default());
                     let connection =
-                        Arc::new(Connection { wire: shared.wire.clone(), ends: [client, server], frozen, rule });
+                        Arc::new(Connection { wire, ends: [client, server], frozen, rule, next_loss, loss });
                     connections.retain(|earlier| earlier.strong_count() > 0);
                     connections.push(Arc::downgrade(&connection));
                     for (from, connection) in [connection.clone(), connection].into_iter().enumerate() {
@@ -83,6 +91,11 @@ impl Proxy {
     /// Closes the open connections.
     pub fn cut(&self) {
         self.each(|connection| connection.ends.iter().for_each(|end| _ = end.shutdown(Shutdown::Both)));
+    }
+
+    /// Closes the connection of the next script in place of passing its reply on, and calls `on_loss` then.
+    pub fn lose_reply_to_next_script(&self, on_loss: impl FnOnce() + Send + 'static) {
+        *self.shared.next_loss.lock().unwrap() = Some(Box::new(on_loss));
     }
 
     /// Makes the open connections swallow everything, without closing them. New ones work.
@@ -136,6 +149,21 @@ impl Connection {
         (!delay.is_zero()).then(|| sent + delay)
     }
 
+    /// Returns whether these bytes are a reply that is to be lost.
+    fn loses(&self, from: usize, bytes: &[u8]) -> bool {
+        if from == 1 {
+            let Some(on_loss) = self.loss.lock().unwrap().take() else { return false };
+            self.ends.iter().for_each(|end| _ = end.shutdown(Shutdown::Both));
+            on_loss();
+            return true;
+        }
+        let is_script = |_: &mut _| bytes.windows(7).any(|word| word == b"EVALSHA");
+        if let Some(on_loss) = self.next_loss.lock().unwrap().take_if(is_script) {
+            *self.loss.lock().unwrap() = Some(on_loss);
+        }
+        false
+    }
+
     fn forward(&self, from: usize) {
         if from == 0 && self.rule.lock().unwrap().is_some() {
             return self.forward_commands();
@@ -147,7 +175,7 @@ impl Connection {
             let mut delayed = None;
             while let Ok(length @ 1..) = source.read(&mut buffer) {
                 let (bytes, arrival) = (&buffer[..length], self.transmit(from, length));
-                let is_open = if self.frozen.load(SeqCst) {
+                let is_open = if self.frozen.load(SeqCst) || self.loses(from, bytes) {
                     true
                 } else if arrival.is_none() && delayed.is_none() {
                     to.write_all(bytes).is_ok()

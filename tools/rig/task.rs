@@ -47,6 +47,12 @@ impl Task {
     pub fn numbered(n: u64) -> Self {
         Self { n, ..Self::default() }
     }
+
+    fn fails(&self, attempt: u32, names: [&str; 2]) -> bool {
+        let is_chosen = self.fail_in.as_ref().is_some_and(|name| names.contains(&name.as_str()));
+        (is_chosen || self.fail.is_some_and(|last| attempt <= last))
+            && !self.mend.as_ref().is_some_and(|it| it.exists())
+    }
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -68,6 +74,11 @@ pub struct Witness {
 
 #[stream_handler(stream = "orders", group = "workers")]
 pub async fn work(task: Task, delivery: Delivery, State(witness): State<Witness>) -> Result<(), HandlerError> {
+    perform(task, delivery, witness, None).await
+}
+
+/// `fails` decides the outcome beforehand.
+async fn perform(task: Task, delivery: Delivery, witness: Witness, fails: Option<bool>) -> Result<(), HandlerError> {
     let Witness { worker, journal } = witness;
     let (id, group) = (delivery.id().to_string(), delivery.group().to_owned());
     let (attempt, deliveries) = (delivery.attempt(), delivery.delivery_count());
@@ -86,8 +97,7 @@ pub async fn work(task: Task, delivery: Delivery, State(witness): State<Witness>
     if task.fail.is_some() {
         tracing::info!("this may fail");
     }
-    let chosen = task.fail_in.is_some_and(|name| name == run.worker || name == run.group);
-    let fails = (chosen || task.fail.is_some_and(|last| attempt <= last)) && !task.mend.is_some_and(|it| it.exists());
+    let fails = fails.unwrap_or_else(|| task.fails(attempt, [&run.worker, &run.group]));
     journal.note(Note::Run(Run { ended: Some((now(), !fails)), ..run }));
     match task.how {
         _ if !fails => Ok(()),
@@ -112,11 +122,16 @@ pub async fn work_and_pass_on(
     witness: State<Witness>,
     output: &mut Output,
 ) -> Result<(), HandlerError> {
+    pass_on(&task, &delivery, &witness, output)?;
+    work(task, delivery, witness).await
+}
+
+fn pass_on(task: &Task, delivery: &Delivery, witness: &Witness, output: &mut Output) -> Result<(), HandlerError> {
     let targets = String::from_utf8_lossy(delivery.entry().get("to").unwrap_or(b"next")).into_owned();
     for (target, part) in targets.split(',').flat_map(|target| [(target, "a"), (target, "b")]) {
         output.send(target, Message::new().field("text", format!("{}{part} by {}", task.n, witness.worker)))?;
     }
-    work(task, delivery, witness).await
+    Ok(())
 }
 
 #[stream_handler(stream = "orders", group = "workers", order_by = "key")]
@@ -132,4 +147,66 @@ pub async fn work_by_number(task: Task, delivery: Delivery, witness: State<Witne
 #[stream_handler(stream = "orders", group = "workers", fair_by = "key")]
 pub async fn work_in_turns(task: Task, delivery: Delivery, witness: State<Witness>) -> Result<(), HandlerError> {
     work(task, delivery, witness).await
+}
+
+#[stream_handler(stream = "orders", group = "workers", order_by = "key")]
+pub async fn work_in_order_and_pass_on(
+    task: Task,
+    delivery: Delivery,
+    witness: State<Witness>,
+    output: &mut Output,
+) -> Result<(), HandlerError> {
+    work_and_pass_on(task, delivery, witness, output).await
+}
+
+#[stream_handler(stream = "orders", group = "workers", fair_by = "key")]
+pub async fn work_in_turns_and_pass_on(
+    task: Task,
+    delivery: Delivery,
+    witness: State<Witness>,
+    output: &mut Output,
+) -> Result<(), HandlerError> {
+    work_and_pass_on(task, delivery, witness, output).await
+}
+
+/// Whether a handler of batches notes outputs.
+#[derive(Clone, Copy)]
+pub struct PassesOn(pub bool);
+
+/// A batch in which any entry would fail does nothing, so that the journal has no success that does not count.
+#[stream_handler(stream = "orders", group = "workers", batch = 10)]
+pub async fn work_on_batch(
+    tasks: Vec<Task>,
+    deliveries: Vec<Delivery>,
+    State(witness): State<Witness>,
+    State(PassesOn(passes_on)): State<PassesOn>,
+    output: &mut Output,
+) -> Result<(), HandlerError> {
+    let (is_alone, mut entries) = (tasks.len() == 1, Vec::from_iter(tasks.into_iter().zip(deliveries)));
+    for (task, delivery) in &mut entries {
+        if !is_alone && task.fails(delivery.attempt(), [&witness.worker, delivery.group()]) {
+            return Err("an entry of the batch is declined".into());
+        } else if passes_on {
+            pass_on(task, delivery, &witness, output)?;
+        }
+        // All end together, since none is settled before the last has ended.
+        if let Some(millis) = task.sleep.take_if(|_| !is_alone) {
+            tokio::time::sleep(ms(millis)).await;
+        }
+    }
+    for (task, delivery) in entries {
+        perform(task, delivery, witness.clone(), (!is_alone).then_some(false)).await?;
+    }
+    Ok(())
+}
+
+#[stream_handler(stream = "orders", group = "workers", batch = 10, order_by = "key")]
+pub async fn work_on_batch_in_order(
+    tasks: Vec<Task>,
+    deliveries: Vec<Delivery>,
+    witness: State<Witness>,
+    passes_on: State<PassesOn>,
+    output: &mut Output,
+) -> Result<(), HandlerError> {
+    work_on_batch(tasks, deliveries, witness, passes_on, output).await
 }

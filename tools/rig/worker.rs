@@ -15,13 +15,13 @@ use stream_runtime::{
 use tokio::sync::oneshot;
 
 use crate::journal::{Journal, Note};
-use crate::task::{Witness, work, work_and_pass_on, work_by_number, work_in_order, work_in_turns};
+use crate::task::{self, PassesOn, Witness};
 use crate::wait::{SECOND, ms, until};
 
 /// How many threads a worker's handlers run on.
 pub const THREADS: usize = 2;
 
-/// The settings of a worker that runs [`work`], with times scaled down.
+/// The settings of a worker that runs [`task::work`], with times scaled down.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Setup {
     pub url: String,
@@ -49,6 +49,10 @@ pub struct Setup {
     /// The runs a second of a limit that has 8 slots.
     pub limit: Option<u32>,
     pub breaker: Option<u32>,
+    pub noack: bool,
+    pub batch: Option<usize>,
+    pub read_ahead: Option<usize>,
+    pub expire: Option<Duration>,
 }
 
 impl Setup {
@@ -72,13 +76,26 @@ impl Setup {
             rate: None,
             limit: None,
             breaker: None,
+            noack: false,
+            batch: None,
+            read_ahead: None,
+            expire: None,
         }
+    }
+
+    /// The settings that differ from those of [`Self::new`].
+    pub fn summary(&self) -> String {
+        let [ours, plain] =
+            [self, &Self::new(self.url.clone(), &self.name)].map(|it| serde_json::to_value(it).unwrap());
+        let changed = ours.as_object().unwrap().iter().filter(|(name, value)| plain[name] != **value);
+        Vec::from_iter(changed.map(|(name, value)| format!("{name}={value}"))).join(" ")
     }
 
     /// With state and a listener, and no handler yet.
     pub fn bare(&self, to: impl Into<ConnectOptions>, journal: &Journal) -> Builder {
         let (worker, journal) = (self.name.clone(), journal.clone());
         let builder = Runtime::builder(to).state(Witness { worker: worker.clone(), journal: journal.clone() });
+        let builder = builder.state(PassesOn(self.has_output));
         let builder = if self.stable { builder.consumer_name(&self.name) } else { builder };
         let limit = self.limit.into_iter().fold(Limit::new().concurrency(8), |it, runs| it.rate(runs, SECOND));
         builder.limit("service", limit).on_event(move |event| {
@@ -100,27 +117,33 @@ impl Setup {
             .fold(self.partitions.into_iter().fold(options, Options::partitions), Options::dedupe);
         let options = self.rate.into_iter().fold(options, |options, runs| options.rate(runs, SECOND));
         let options = self.limit.into_iter().fold(options, |options, _| options.limit("service"));
-        self.breaker
-            .into_iter()
-            .fold(options, Options::breaker)
-            .idle(self.idle)
-            .retry(Fixed::new(self.delay))
-            .max_retries(self.max_retries)
-            .concurrency(self.concurrency)
+        let options = self.batch.into_iter().fold(options, Options::batch);
+        let options = self.read_ahead.into_iter().fold(options, Options::read_ahead);
+        let options = self.expire.into_iter().fold(options, Options::expire);
+        let options = self.breaker.into_iter().fold(options, Options::breaker).concurrency(self.concurrency);
+        match self.noack {
+            true => options.noack(),
+            false => options.idle(self.idle).retry(Fixed::new(self.delay)).max_retries(self.max_retries),
+        }
     }
 
     pub fn builder(&self, journal: &Journal) -> Builder {
         let (builder, options) = (self.bare(&self.url, journal), |options| self.options(options));
-        if self.ordered {
-            builder.register(work_in_order).configure(work_in_order, options)
-        } else if self.has_output {
-            builder.register(work_and_pass_on).configure(work_and_pass_on, options)
-        } else if self.fair {
-            builder.register(work_in_turns).configure(work_in_turns, options)
-        } else if self.keyed {
-            builder.register(work_by_number).configure(work_by_number, options)
-        } else {
-            builder.register(work).configure(work, options)
+        macro_rules! with {
+            ($handler:path) => {
+                builder.register($handler).configure($handler, options)
+            };
+        }
+        match self {
+            Self { batch: Some(_), ordered: true, .. } => with!(task::work_on_batch_in_order),
+            Self { batch: Some(_), .. } => with!(task::work_on_batch),
+            Self { has_output: true, ordered: true, .. } => with!(task::work_in_order_and_pass_on),
+            Self { has_output: true, fair: true, .. } => with!(task::work_in_turns_and_pass_on),
+            Self { has_output: true, .. } => with!(task::work_and_pass_on),
+            Self { ordered: true, .. } => with!(task::work_in_order),
+            Self { fair: true, .. } => with!(task::work_in_turns),
+            Self { keyed: true, .. } => with!(task::work_by_number),
+            _ => with!(task::work),
         }
     }
 }
@@ -200,6 +223,11 @@ impl Process {
         Duration::from_secs_f64(parts)
     }
 
+    /// For one that has exited: waits until the journal has all that it wrote.
+    pub fn read_to_end(&mut self) {
+        self.readers.drain(..).for_each(|reader| reader.join().unwrap());
+    }
+
     /// Whether it exited in success, once it has exited.
     pub fn exit(&mut self) -> Option<bool> {
         self.child.try_wait().unwrap().map(|status| status.success())
@@ -209,7 +237,7 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         _ = (self.child.kill(), self.child.wait());
-        self.readers.drain(..).for_each(|reader| reader.join().unwrap());
+        self.read_to_end();
     }
 }
 

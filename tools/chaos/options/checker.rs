@@ -1,0 +1,164 @@
+//! Compares what ran, died and was published with what the options promise.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use stream_runtime_suite::journal::{Journal, Run};
+use stream_runtime_suite::raw::Letter;
+use stream_runtime_suite::wait::SECOND;
+use stream_runtime_suite::worker::Setup;
+
+use super::draw::{Fate, MAX_RETRIES, Planned};
+use super::excuses::Excuses;
+use crate::storm::Fault;
+
+/// A process that is stopped between a permit and its run starts that run late, on each of its workers.
+const LATE_STARTS: usize = 64;
+
+/// All that was seen of one story from outside.
+pub struct Ledger<'a> {
+    /// The options of each deploy.
+    pub deploys: &'a [Setup],
+    pub entries: &'a [Planned],
+    pub faults: &'a [Fault],
+    pub journal: &'a Journal,
+    pub letters: Vec<Letter>,
+    /// The event of each output that has arrived.
+    pub outputs: Vec<u64>,
+}
+
+/// What became of one entry.
+#[derive(Default)]
+struct History<'a> {
+    runs: Vec<&'a Run>,
+    /// The reason of each of its dead letters.
+    deaths: Vec<&'a str>,
+}
+
+impl History<'_> {
+    fn has_succeeded(&self) -> bool {
+        self.runs.iter().any(|run| run.succeeded())
+    }
+}
+
+fn position(id: &str) -> usize {
+    id.strip_prefix("1-").and_then(|position| position.parse().ok()).expect(id)
+}
+
+impl Ledger<'_> {
+    fn always(&self, has: impl Fn(&Setup) -> bool) -> bool {
+        self.deploys.iter().all(has)
+    }
+
+    /// Gives each broken promise.
+    pub fn check(&self) -> Vec<String> {
+        let (mut runs, mut histories) = (self.journal.runs(), Vec::new());
+        runs.sort_by_key(|run| run.started);
+        histories.resize_with(self.entries.len(), History::default);
+        runs.iter().for_each(|run| histories[position(&run.id)].runs.push(run));
+        self.letters.iter().for_each(|it| histories[position(&it["_dead.id"])].deaths.push(&it["_dead.reason"]));
+        println!("{} entries, {} runs, {} dead letters", self.entries.len(), runs.len(), self.letters.len());
+        if self.deploys[0].noack {
+            let repeated = histories.iter().filter(|history| history.runs.len() > 1);
+            return repeated.map(|it| format!("an entry ran twice with `noack`: {:?}", it.runs)).collect();
+        }
+        [
+            self.endings(&histories),
+            self.repeats(&histories),
+            self.order(&histories),
+            self.outputs(&histories),
+            self.rate(),
+        ]
+        .concat()
+    }
+
+    /// Each entry has succeeded, is a duplicate, or is one dead letter for a true reason.
+    fn endings(&self, histories: &[History<'_>]) -> Vec<String> {
+        let succeeded = HashSet::<_>::from_iter(self.journal.successes());
+        let mut broken = Vec::new();
+        for (at, (entry, history @ History { runs, deaths })) in self.entries.iter().zip(histories).enumerate() {
+            let may_be_duplicate = !self.always(|it| it.dedupe.is_none()) && succeeded.contains(&entry.event);
+            let has_used_attempts = |attempts| runs.iter().any(|run| !run.succeeded() && run.attempt >= attempts);
+            let is_true = |reason: &&str| match *reason {
+                "undecodable" => entry.fate == Fate::Malformed,
+                "exhausted" => has_used_attempts(MAX_RETRIES + 1),
+                "crashed" => entry.fate == Fate::Poison || has_used_attempts(MAX_RETRIES),
+                _ => false,
+            };
+            let faults = [
+                (!history.has_succeeded() && deaths.is_empty() && !may_be_duplicate, "is lost"),
+                (deaths.len() > 1, "has two dead letters"),
+                (!deaths.iter().all(is_true), "is dead for no true reason"),
+                (runs.iter().any(|run| run.attempt > MAX_RETRIES + 1), "has failed more often than allowed"),
+            ];
+            let found = faults.iter().filter(|(found, _)| *found);
+            broken.extend(found.map(|(_, what)| format!("entry {at} {what}: {entry:?} {deaths:?} {runs:?}")));
+        }
+        broken
+    }
+
+    /// Nothing runs again unless a fault has struck it. With `dedupe`, the copies of an event count as one entry.
+    fn repeats(&self, histories: &[History<'_>]) -> Vec<String> {
+        let (dedupes, has_no_breaker) = (self.always(|it| it.dedupe.is_some()), self.always(|it| it.breaker.is_none()));
+        let batch = self.deploys.iter().filter_map(|it| it.batch).max().unwrap_or(1);
+        let (mut excuses, mut by_subject) = (Excuses::new(self.faults, batch), BTreeMap::<_, Vec<&Run>>::new());
+        for (at, (entry, history)) in self.entries.iter().zip(histories).enumerate() {
+            by_subject.entry(if dedupes { entry.event as usize } else { at }).or_default().extend(&history.runs);
+        }
+        let is_unexplained = |(at, runs): &(usize, Vec<&Run>)| {
+            let uses_attempts = has_no_breaker && !matches!(self.entries[*at].fate, Fate::Defers(_) | Fate::Poison);
+            let failures = runs.iter().filter(|run| uses_attempts && run.ended.is_some() && !run.succeeded());
+            let attempts = HashSet::<_>::from_iter(failures.clone().map(|run| (&run.id, run.attempt)));
+            let successes = runs.iter().filter(|run| run.succeeded()).count();
+            let repeats = successes.saturating_sub(1) + failures.count() - attempts.len();
+            repeats > 0 && !excuses.explain(runs, repeats)
+        };
+        let unexplained = by_subject.into_iter().filter(is_unexplained);
+        unexplained.map(|(at, runs)| format!("entry {at} ran again with no fault to explain it: {runs:?}")).collect()
+    }
+
+    /// No entry starts before each earlier one of its key has first succeeded. A cursor has one key.
+    fn order(&self, histories: &[History<'_>]) -> Vec<String> {
+        let (mut last_of_key, mut broken) = (HashMap::new(), Vec::new());
+        let keeps_order = self.always(|it| it.ordered || it.cursor);
+        for (at, (entry, history)) in self.entries.iter().zip(histories).enumerate().filter(|_| keeps_order) {
+            let key = (!self.deploys[0].cursor).then_some(entry.key);
+            if let (Some(first), Some((earlier, ended))) = (history.runs.first(), last_of_key.get(&key))
+                && first.started < *ended
+            {
+                broken.push(format!("entry {at} has overtaken entry {earlier}: {first:?}"));
+            }
+            let successes = history.runs.iter().filter(|run| run.succeeded() && history.deaths.is_empty());
+            last_of_key.extend(successes.filter_map(|run| run.ended).min().map(|(ended, _)| (key, (at, ended))));
+        }
+        broken
+    }
+
+    /// An entry that is settled by its success has its two outputs once, however often it ran.
+    fn outputs(&self, histories: &[History<'_>]) -> Vec<String> {
+        let mut events = BTreeMap::<_, [usize; 2]>::new();
+        for (entry, history) in self.entries.iter().zip(histories).filter(|_| self.deploys[0].has_output) {
+            let [_, successes] = events.entry(entry.event).or_default();
+            *successes += usize::from(history.has_succeeded() && history.deaths.is_empty());
+        }
+        self.outputs.iter().for_each(|event| events.entry(*event).or_default()[0] += 1);
+        let is_wrong = |(_, [outputs, successes]): &(u64, [usize; 2])| {
+            let least = if self.always(|it| it.dedupe.is_none()) { *successes } else { (*successes).min(1) };
+            let most = if self.always(|it| it.dedupe.is_some()) { least } else { *successes };
+            !(2 * least..=2 * most).contains(outputs)
+        };
+        let wrong = events.into_iter().filter(is_wrong);
+        wrong
+            .map(|(event, [outputs, entries])| format!("event {event} has {outputs} outputs of {entries} entries"))
+            .collect()
+    }
+
+    fn rate(&self) -> Vec<String> {
+        let rates = self.deploys.iter().map(|it| it.rate.filter(|_| it.batch.is_none()));
+        let Some(rate) = rates.collect::<Option<Vec<_>>>().and_then(|rates| rates.into_iter().max()) else {
+            return Vec::new();
+        };
+        let most = self.journal.most_starts_within(SECOND);
+        let is_passed = most > (rate + rate / 20 + 1) as usize + LATE_STARTS;
+        Vec::from_iter(is_passed.then(|| format!("{most} runs have started in one second, at a rate of {rate}")))
+    }
+}

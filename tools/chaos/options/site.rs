@@ -1,0 +1,89 @@
+//! The Redis of a story, one server or a Cluster, as a producer and an operator see it.
+
+use std::sync::Arc;
+
+use stream_runtime::Admin;
+use stream_runtime::admin::GroupStatus;
+use stream_runtime_suite::raw::{Letter, Raw};
+use stream_runtime_suite::topology::Cluster;
+use stream_runtime_suite::wait::{block_on, until};
+
+/// The ends of the keys that a group which has come to rest may keep for good.
+const LASTING_KEYS: [&str; 11] =
+    ["orders", "/3", "next", ":dead", ":replay", ":info", ":turn", ":sharers", ":cursors", ":partitions", ":forwarded"];
+
+/// The ids are given, so a page that is sent twice adds nothing twice.
+const ADD: &str = "for at = 1, #ARGV do local words = {} for word in ARGV[at]:gmatch('%S+') do words[#words + 1] = word end \
+    local reply = redis.pcall('XADD', KEYS[1], unpack(words)) \
+    if type(reply) == 'table' and not reply.err:find('equal or smaller') then return reply end end";
+
+pub struct Site {
+    pub cluster: Option<Arc<Cluster>>,
+    nodes: Vec<Raw>,
+    admin: Admin,
+}
+
+impl Site {
+    pub fn new(server: &Raw, is_cluster: bool) -> Self {
+        let cluster = is_cluster.then(|| Arc::new(Cluster::start(3, "--cluster-node-timeout 30000")));
+        let (url, nodes) = match &cluster {
+            Some(cluster) => (cluster.url(), cluster.nodes.iter().map(|node| node.raw.clone()).collect()),
+            None => (server.url.clone(), vec![server.clone()]),
+        };
+        Self { cluster, nodes, admin: block_on(Admin::connect(url)).unwrap() }
+    }
+
+    /// `None` while any of its partitions is missing, since its sums would be too low.
+    fn group(&self, partitions: Option<u32>) -> Option<GroupStatus> {
+        let stream = block_on(self.admin.status("orders")).ok()?;
+        let is_whole = |group: &GroupStatus| group.partitions.len() == partitions.unwrap_or(0) as usize;
+        stream.groups.into_iter().find(|group| group.error.is_none() && is_whole(group))
+    }
+
+    /// Waits for the group, and gives the streams that it reads.
+    pub fn streams(&self, partitions: Option<u32>) -> Vec<String> {
+        let mut group = None;
+        until("the group exists", || {
+            group = self.group(partitions);
+            group.is_some()
+        });
+        let of_partitions = group.into_iter().flat_map(|group| group.partitions).map(|partition| partition.stream);
+        of_partitions.chain(partitions.is_none().then(|| "orders".to_owned())).collect()
+    }
+
+    /// Each entry is its id and its fields, with spaces between them.
+    pub fn add(&self, stream: &str, entries: &[String]) {
+        let words = Vec::from_iter(["EVAL", ADD, "1", stream].into_iter().chain(entries.iter().map(String::as_str)));
+        until("the entries are added", || self.nodes[0].try_words::<()>(&words).is_ok());
+    }
+
+    pub fn is_drained(&self, partitions: Option<u32>) -> bool {
+        self.group(partitions).is_some_and(|it| it.lag + it.pending + it.waiting + it.set_aside + it.staged == 0)
+    }
+
+    fn keys(&self) -> impl Iterator<Item = (&Raw, String)> {
+        self.nodes.iter().flat_map(|node| node.ask::<Vec<String>>("KEYS *").into_iter().map(move |key| (node, key)))
+    }
+
+    /// The keys that should be gone, and will not expire either.
+    pub fn leftovers(&self) -> Vec<String> {
+        let may_stay = |node: &Raw, key: &str| {
+            key.contains(":dedupe")
+                || key.ends_with(":staging")
+                || LASTING_KEYS.iter().any(|end| key.ends_with(end))
+                || node.ask::<i64>(&format!("PTTL {key}")) != -1
+        };
+        self.keys().filter(|(node, key)| !may_stay(node, key)).map(|(_, key)| key).collect()
+    }
+
+    pub fn letters(&self) -> Vec<Letter> {
+        let streams = self.keys().filter(|(_, key)| key.ends_with(":dead"));
+        streams.flat_map(|(node, key)| node.entries(&key)).map(|(_, fields)| Letter(fields)).collect()
+    }
+
+    /// The event of each output.
+    pub fn outputs(&self) -> Vec<u64> {
+        let event = |text: &str| text.split(['a', 'b']).next().unwrap().parse().unwrap();
+        self.nodes[0].entries("next").into_iter().map(|(_, fields)| event(&Letter(fields)["text"])).collect()
+    }
+}

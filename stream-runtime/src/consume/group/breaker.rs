@@ -210,11 +210,11 @@ impl Breaker {
     }
 
     /// Which waiting entry to try if no unread one comes. The newest finds good entries behind bad ones, and a random one
-    /// finds them in between. If the breaker has only just closed, the oldest finds those that it has passed over.
+    /// finds them in between. If the breaker has only just closed, they are most likely where it had got to.
     pub(super) fn choice(&self) -> Choice {
         match self.search.as_ref().map(|search| search.round) {
             None => Choice::LongestDue,
-            Some(0) if self.closed_at.is_some() => Choice::Oldest,
+            Some(0) if self.closed_at.is_some() => Choice::LongestDue,
             Some(round) if round == 0 || round % 4 == 2 => Choice::Newest,
             Some(_) => Choice::Random,
         }

@@ -132,7 +132,7 @@ impl GroupStore {
         let mut call = self.prepare(lua!("admin/read_records" with "pending", "group"));
         entry_refs.into_iter().for_each(|entry_ref| _ = call.arg(entry_ref.to_string()));
         let [now, records] = self.run(&call).await?.parts();
-        let due = |score: Reply| match score.bytes().starts_with(b"-") {
+        let due = |score: Reply| match !score.is_nil() && score.number().is_none() {
             true => Some(Due::InTurn),
             false => score.number().map(|due| Due::In(Duration::from_millis(due.saturating_sub(now.count())))),
         };

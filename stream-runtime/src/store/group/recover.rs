@@ -38,8 +38,6 @@ pub(crate) struct Taken {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Choice {
     LongestDue,
-    /// The oldest that has never failed.
-    Oldest,
     /// The newest that has not been tried.
     Newest,
     Random,
@@ -167,7 +165,7 @@ impl GroupStore {
         let mut call = self.prepare(lua!("group/take_due" with "pending", "group", "lookup", "deliver"));
         call.arg(self.name(Owner::Recovery)).arg(bytes).arg(count);
         if choice != Choice::LongestDue {
-            let word = ["", "oldest", "newest", "random"][choice as usize];
+            let word = if choice == Choice::Newest { "newest" } else { "random" };
             call.key(self.keys.flow(FlowKey::Tried)).arg(word).arg(fastrand::f64());
         }
         let (taken, next) = self.take(&call).await?;

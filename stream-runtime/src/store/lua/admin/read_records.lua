@@ -5,6 +5,6 @@
 local rows = {}
 while has_more_arguments() do
   local ref = argument()
-  rows[#rows + 1] = {redis.call('HGET', errors, ref), redis.call('ZSCORE', retry, ref)}
+  rows[#rows + 1] = {redis.call('HGET', errors, ref), tonumber(redis.call('ZSCORE', retry, ref)) or false}
 end
 return {now(), rows}

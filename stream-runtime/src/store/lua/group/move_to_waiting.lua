@@ -5,6 +5,13 @@
 -- Returns for each entry 'held', 'lost' (another worker has it or has settled it) or 'trimmed'.
 local statuses, records, tickets, due_times, moved, settled = {}, {}, {}, {}, {}, {}
 local claims = {[main] = {}, [replay] = {}}
+
+-- Entries that are only handed back keep the order of their stream. A score has room for 4,096 ids in a millisecond.
+local function due_in_stream_order(id)
+  local millis, sequence = id:match('(%d+)-(%d+)')
+  return math.min(millis + math.min(tonumber(sequence), 4095) / 4096, now())
+end
+
 preview(8, expect)
 
 while has_more_arguments() do
@@ -15,7 +22,8 @@ while has_more_arguments() do
   if status == 'held' then
     if record ~= '' then append(append(records, ref), record) end
     if ticket ~= '' then append(append(tickets, '0'), ticket) end
-    append(moved, {ref, ticket, delay, dedupe_record})
+    local has_not_run = delay == 0 and record == '' and stream == main
+    append(moved, {ref, ticket, has_not_run and due_in_stream_order(id) or now() + delay, dedupe_record})
     claims[stream][kept_deliveries] = append(claims[stream][kept_deliveries] or {}, id)
   elseif status == 'lost' and not row then
     append(settled, ref)
@@ -29,11 +37,11 @@ call_for(records, {'HSET', errors})
 call_for(tickets, {'ZADD', order})
 local first_of_key = {}
 for _, entry in ipairs(moved) do
-  local ref, ticket, delay, dedupe_record = unpack(entry)
+  local ref, ticket, due, dedupe_record = unpack(entry)
   local of = key_of(ticket)
   first_of_key[of] = first_of_key[of] or ticket ~= '' and first_ticket(of)
   if ticket == '' or first_of_key[of] == ticket then
-    append(append(due_times, now() + delay), ref)
+    append(append(due_times, due), ref)
   elseif dedupe_record ~= '' and redis.call('HMGET', holders, dedupe_record)[1] == ref then
     -- An entry that it waits behind may be a copy of it, and must be able to run.
     redis.call('HDEL', holders, dedupe_record)

@@ -1,7 +1,7 @@
 -- Claims waiting entries that are due. Those that `fair_by` has set aside have negative scores, and share the page with
 -- the retries.
 -- KEYS: stream, replay stream, retry set, errors hash, and for a breaker's trial the tried set.
--- ARGV: group, consumer, most bytes, most entries, and for a trial 'oldest', 'newest' or 'random' and a random fraction.
+-- ARGV: group, consumer, most bytes, most entries, and for a trial 'newest' or 'random' and a random fraction.
 -- Returns {the rows of `deliver.lua`, the ms until the next entry is due or nil}.
 local count, time, taken = number(), now(), {}
 local due_refs = redis.call('ZRANGEBYSCORE', retry, 0, time, 'LIMIT', 0, count)
@@ -29,17 +29,8 @@ local function random_due(fraction)
   return ref
 end
 
-local function oldest_unfailed()
-  for _, row in ipairs(redis.pcall('XPENDING', main, group, '-', '+', 1000, WAITING)) do
-    local due = tonumber(redis.call('ZSCORE', retry, row[1]))
-    if due and due <= time and not redis.call('HMGET', errors, row[1])[1] then return row[1] end
-  end
-end
-
 if due_refs[1] and has_more_arguments() then
-  local choice = argument()
-  local chosen = choice == 'newest' and newest_untried(key()) or choice == 'oldest' and oldest_unfailed()
-  due_refs = {chosen or random_due(number())}
+  due_refs = {argument() == 'newest' and newest_untried(key()) or random_due(number())}
 end
 
 for _, ref in ipairs(due_refs) do expect(ref) end

@@ -1,7 +1,6 @@
 use std::fmt;
 
-use crate::codec::CodecError;
-use crate::entry::EntryId;
+use crate::{CodecError, EntryId};
 
 /// What can go wrong in building or starting a runtime, in publishing, or in operating.
 ///

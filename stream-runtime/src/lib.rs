@@ -39,13 +39,11 @@
 //! | `testing` | `TestServer`, `Publisher::recording` and `Builder::skip_waits` |
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
-pub mod admin;
 mod codec;
 mod consume;
 #[cfg(feature = "cron")]
 mod cron;
-#[cfg(feature = "dashboard")]
-mod dashboard;
+
 mod delivery;
 mod entry;
 mod error;
@@ -53,6 +51,9 @@ mod handler;
 // The workspace's tests compile the manual's code, since it needs crates that this one does not.
 #[cfg(all(doc, not(doctest)))]
 pub mod manual;
+mod middleware;
+mod operate;
+mod options;
 mod publish;
 mod report;
 mod retry;
@@ -71,7 +72,7 @@ pub mod __private;
 pub use stream_macros::{channel_handler, stream_handler};
 
 #[doc(no_inline)]
-pub use crate::admin::{Admin, Retention};
+pub use crate::admin::Admin;
 #[cfg(feature = "msgpack")]
 pub use crate::codec::MessagePack;
 #[cfg(feature = "protobuf")]
@@ -79,12 +80,16 @@ pub use crate::codec::Protobuf;
 pub use crate::codec::{Codec, CodecError, Encode, FastStream, Fields, Json, Message, When};
 #[cfg(feature = "cron")]
 pub use crate::cron::Tick;
-#[cfg(feature = "dashboard")]
-pub use crate::dashboard::Dashboard;
 pub use crate::delivery::Delivery;
 pub use crate::entry::{DeadLetter, DeadReason, Entry, EntryId, Gap, ParseIdError};
 pub use crate::error::Error;
-pub use crate::handler::{Call, FromCall, Limit, Next, Notice, Options, Settings, Shutdown, State};
+pub use crate::handler::{FromCall, Notice, Shutdown, State};
+pub use crate::middleware::{Call, Next};
+#[doc(inline)]
+pub use crate::operate::admin;
+#[cfg(feature = "dashboard")]
+pub use crate::operate::dashboard::Dashboard;
+pub use crate::options::{Limit, Options, Retention, Settings};
 #[cfg(feature = "testing")]
 pub use crate::publish::Recording;
 pub use crate::publish::{Output, Partitioned, Publisher};

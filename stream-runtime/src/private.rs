@@ -19,6 +19,6 @@ pub fn options() -> crate::Options {
 
 /// For `streamctl`.
 #[cfg(feature = "dashboard")]
-pub mod readable {
-    pub use crate::admin::readable::*;
+pub mod view {
+    pub use crate::operate::view::*;
 }

@@ -205,7 +205,7 @@ fn by_option_a_gap_halts_it_until_it_is_reset() {
 fn a_deploy_that_adds_skip_gaps_lifts_a_halt() {
     let rig = Rig::start();
     trim_behind_its_back(&rig, 0);
-    let worker = rig.worker("a", cursor);
+    let worker = Running::start(rig.builder("a", cursor));
     until("it has halted", || worker.status().state == HandlerState::Halted);
     worker.stop();
     rig.run("XADD orders 7-0 n 7");

@@ -44,3 +44,32 @@ fn an_ordered_worker_rests_under_a_throttle_and_an_open_breaker() {
         assert_rests(&worker);
     }
 }
+
+#[test]
+fn three_idle_processes_with_200_ordered_handlers_each_send_under_2000_commands_a_second() {
+    #[stream_handler(stream = "unused", group = "workers", order_by = "n")]
+    async fn idle(_: Task) {}
+
+    let rig = Rig::start();
+    let mount = |builder: Builder, n| builder.register_with(idle, |options| options.stream(format!("tenant:{n}")));
+    let _workers = ["a", "b", "c"].map(|name| {
+        Running::start((0..200).fold(Runtime::builder(rig.server.url()).consumer_name(name), mount)).ready()
+    });
+    // It includes the commands inside scripts.
+    let commands = || -> u64 {
+        rig.ask::<String>("INFO stats")
+            .split_once("total_commands_processed:")
+            .unwrap()
+            .1
+            .lines()
+            .next()
+            .unwrap()
+            .parse()
+            .unwrap()
+    };
+    until("ten seconds pass with under 20,000 commands", || {
+        let before = commands();
+        std::thread::sleep(10 * SECOND);
+        commands() - before < 20_000
+    });
+}

@@ -8,10 +8,11 @@ use syn::{Attribute, Fields, ImplItem, Item, Type, UseTree, Visibility, parse_qu
 use crate::sources;
 
 /// The public modules.
-const ROOTS: [&str; 3] = ["lib.rs", "admin/mod.rs", "sql/mod.rs"];
+const ROOTS: [&str; 3] = ["lib.rs", "operate/admin/mod.rs", "sql/mod.rs"];
 
 pub fn listing() -> Vec<String> {
-    let mut files = Vec::from_iter(sources("").into_iter().map(|(path, text)| (path, syn::parse_file(&text).unwrap())));
+    let mut files =
+        Vec::from_iter(sources("").into_iter().map(|(path, text)| (path, syn::parse_file(&expanded(text)).unwrap())));
     let (mut exported, mut lines) = (BTreeSet::new(), Vec::new());
     for (path, file) in files.iter_mut().filter(|(path, _)| ROOTS.contains(&path.as_str())) {
         let mut names = BTreeSet::new();
@@ -22,7 +23,7 @@ pub fn listing() -> Vec<String> {
                 item => names.extend(name_if_public(item)),
             }
         }
-        let module = path.strip_suffix("mod.rs").unwrap_or_default().replace('/', "::");
+        let module = path.trim_start_matches("operate/").strip_suffix("mod.rs").unwrap_or_default().replace('/', "::");
         lines.extend(names.iter().map(|name| format!("use stream_runtime::{module}{name};")));
         exported.extend(names);
     }
@@ -41,6 +42,29 @@ pub fn listing() -> Vec<String> {
         format!("\n{}", items.concat().trim_end())
     }));
     lines
+}
+
+/// Writes out what macros declare: `Debug`, and the type and the setters of the table of options.
+fn expanded(mut text: String) -> String {
+    for call in
+        Vec::from_iter(text.split("::debug_fields!(").skip(1).map(|rest| rest.split(" {").next().unwrap().to_owned()))
+    {
+        let (name, generics) = call.split_at(call.find('<').unwrap_or(call.len()));
+        let arguments = generics.split_once(':').map_or(generics.to_owned(), |(first, _)| format!("{first}>"));
+        text += &format!(
+            "impl{generics} fmt::Debug for {name}{arguments} {{ fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {{}} }}"
+        );
+    }
+    let Some((_, table)) = text.split_once("\noptions! {") else { return text };
+    let rows = table
+        .split("\n}")
+        .next()
+        .unwrap()
+        .lines()
+        .filter_map(|line| line.strip_prefix("    ")?.split_once(") -> ")?.0.split_once('('));
+    let setters =
+        String::from_iter(rows.map(|(name, parameters)| format!("pub fn {name}(self, {parameters}) -> Self {{}}")));
+    format!("{text} #[derive(Clone)] pub struct Options {{ private: () }} impl Options {{ {setters} }}")
 }
 
 fn text(item: Item) -> String {

@@ -17,7 +17,7 @@ fn sources(folder: &str) -> Vec<(String, String)> {
     let mut left: Vec<PathBuf> = vec![source.join(folder)];
     while let Some(path) = left.pop() {
         let name = path.strip_prefix(&source).unwrap().to_str().unwrap().to_owned();
-        if name == "bin" || path.file_stem().is_some_and(|stem| stem == "tests") {
+        if name == "operate/streamctl" || path.file_stem().is_some_and(|stem| stem == "tests") {
             continue;
         } else if path.is_dir() {
             left.extend(path.read_dir().unwrap().map(|file| file.unwrap().path()));

@@ -36,7 +36,7 @@ pub fn metrics() -> Vec<String> {
 }
 
 pub fn routes() -> Vec<String> {
-    quoted(&sources("dashboard/mod.rs")[0].1, ".route(\"").map(str::to_owned).collect()
+    quoted(&sources("operate/dashboard/mod.rs")[0].1, ".route(\"").map(str::to_owned).collect()
 }
 
 /// A command's usage and flags, and then those of the commands below it.

@@ -161,3 +161,25 @@ fn every_option_of_the_attributes_is_a_setting_or_is_known_to_be_code() {
         assert!(error.to_string().contains(&format!("\"plain\", `{name}` ")), "{error}");
     }
 }
+
+#[test]
+fn configure_refuses_what_a_handler_would_ignore() {
+    let builder = || Runtime::builder("redis://127.0.0.1:1");
+    for (builder, problem) in [
+        (
+            builder().register_with(listening, |it| it.retry(Fixed::new(MINUTE))),
+            "`retry` is for a group or `noack` or a cursor, and not for a channel handler",
+        ),
+        (builder().register_with(listening, |it| it.idle(2 * MINUTE)), "`idle` is for"),
+        (
+            builder().register_with(plain, |it| it.cursor("c").sweep_interval(MINUTE)),
+            "`sweep_interval` is for a group, and not for a cursor",
+        ),
+        (builder().register_with(plain, |it| it.cursor("c").sweep_page_size(9)), "`sweep_page_size` is for"),
+        (builder().register_with(plain, |it| it.cursor("c").sweep_share(0.1)), "`sweep_share` is for"),
+        (builder().register_with(plain, |it| it.buffer(9)), "`buffer` is for a channel handler"),
+    ] {
+        let error = builder.build().unwrap_err().to_string();
+        assert!(error.contains(problem), "{error}");
+    }
+}

@@ -1,9 +1,10 @@
 //! The rules that every consumer shares.
 
-use std::sync::Mutex;
+use std::sync::{Arc, LazyLock, Mutex};
+use std::time::Duration;
 
-use super::job::{Job, JobId};
-use super::*;
+use super::engine::{Job, JobId};
+use super::run::{Driver, Pipeline};
 use crate::delivery::Origin;
 use crate::handler::callable::{Bound, Decoder, boxed};
 use crate::handler::{Fault, Handler, Outcome};
@@ -11,6 +12,7 @@ use crate::report::Reporter;
 use crate::retry::verdict::{FailureRecord, Verdict};
 use crate::store::group::{EntryRef, Lease};
 use crate::store::tests::{entry_ref, id};
+use crate::support::stop::Stop;
 use crate::support::sync::lock;
 use crate::{DeadReason, Entry, Event, FailureKind, Fields, Fixed, Options};
 
@@ -20,9 +22,25 @@ fn origin() -> Arc<Origin> {
     Arc::new(Origin::new("h", "s".into(), "g".into()))
 }
 
-pub(super) fn handler(options: Options, bound: Bound, on_event: impl Fn(&Event) + Send + Sync + 'static) -> Handler {
+pub(super) fn handler(
+    mut options: Options,
+    bound: Bound,
+    on_event: impl Fn(&Event) + Send + Sync + 'static,
+) -> Handler {
     let reporter = Arc::new(Reporter::new(Origin::new("h", "s".into(), "g".into()), vec![Arc::new(on_event)]));
-    Handler { options, callable: bound.0, pipeline: None, has_effects: false, reporter, background_task: None }
+    options.order_by = bound.0.signature().keeps_order;
+    Handler { options, callable: bound.0, layers: None, has_effects: false, reporter, background_task: None }
+}
+
+pub(super) fn pipeline(handler: &Handler) -> Pipeline<'_> {
+    static SHARED: LazyLock<(Stop, [Arc<Origin>; 2])> = LazyLock::new(|| (Stop::default(), [origin(), origin()]));
+    Pipeline { handler, stop: &SHARED.0, origins: &SHARED.1 }
+}
+
+struct NoDriver;
+
+impl Driver for NoDriver {
+    type Interruption = ();
 }
 
 fn ordered_by_account() -> Bound {
@@ -49,8 +67,8 @@ fn an_entry_has_no_order_key_once_it_is_replayed_and_no_key_at_all_once_it_is_to
         (replayed(), (Some("s:g:1-0"), None)),
         (with_record("2 2 1 died"), (None, None)),
     ] {
-        job.keys = Some(job.read_keys(&handler, &origin()));
-        assert_eq!((job.idempotency_key(), job.order_key().map(|key| &**key)), keys);
+        job.keys = Some(pipeline(&handler).read_keys(&job));
+        assert_eq!((job.idempotency_key(), job.lane().map(|key| &**key)), keys);
     }
 }
 
@@ -74,11 +92,14 @@ fn a_deferred_entry_joins_a_batch_again_unless_it_has_ever_failed_or_crashed() {
 fn a_failure_is_retried_and_kept_for_the_dead_letter_unless_the_mode_has_no_retries() {
     let failure = Outcome::Faulted(Fault::Failed(FailureKind::Error, "refused".into()));
     for (options, verdict, error) in [
-        (Options::new().retry(Fixed::new(HOUR)), Verdict::Retry(HOUR), "refused"),
+        (Options::new().retry(Fixed::new(HOUR)), Verdict::retry(HOUR), "refused"),
         (Options::new().noack(), Verdict::Release, ""),
     ] {
         let mut job = job(1);
-        assert_eq!(job.judge(&handler(options, ordered_by_account(), |_| {}), &origin(), &failure), verdict);
+        assert_eq!(
+            pipeline(&handler(options, ordered_by_account(), |_| {})).judge(&mut job, &mut NoDriver, &failure),
+            verdict
+        );
         assert_eq!(job.dead_letter(&origin(), DeadReason::Policy, "k").error, error);
     }
     assert_eq!(with_record("0 0 2 ").last_error(), None);
@@ -90,13 +111,7 @@ fn only_a_run_that_has_succeeded_is_reported_as_a_success() {
     let noted = Arc::clone(&events);
     let note = move |event: &Event| lock(&noted).push(format!("{:?}", event.kind()));
     let handler = handler(Options::new(), ordered_by_account(), note);
-    job(1).report_success(&handler, &Verdict::Duplicate, HOUR);
-    job(2).report_success(&handler, &Verdict::Acknowledge, HOUR);
+    pipeline(&handler).report(&job(1), &Verdict::Duplicate, HOUR);
+    pipeline(&handler).report(&job(2), &Verdict::Acknowledge, HOUR);
     assert_eq!(*lock(&events), ["Succeeded { id: 2-0, attempt: 1, elapsed: 3600s }"]);
-}
-
-#[test]
-fn the_first_256_polls_go_together_and_more_go_in_waves_within_the_period() {
-    let offset = |poller| wave_offset(poller, Duration::from_millis(800)).as_millis();
-    assert_eq!([0, 255, 256, 512, 4095, 4096, u32::MAX].map(offset), [0, 0, 50, 100, 750, 0, 750]);
 }

@@ -9,7 +9,7 @@ use crate::entry::{self, DeadLetter, Entry, EntryId};
 use crate::support::text;
 
 /// The names under which a handler is mounted.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Origin {
     pub(crate) handler: &'static str,
     pub(crate) stream: String,

@@ -1,20 +1,20 @@
 //! What a handler may take after its payload.
 
-use std::any::{Any, TypeId, type_name};
+use std::any::{TypeId, type_name};
 use std::cell::Cell;
-use std::collections::HashMap;
+
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use super::effects::Effects;
 use super::role::Role;
-use super::{BackgroundTask, Call, Shutdown};
+use super::{BackgroundTask, Shutdown};
 use crate::delivery::{Delivery, Origin};
-use crate::entry::Entry;
+use crate::middleware::{Call, States};
 use crate::publish::{Headers, Output};
 use crate::report::Reporter;
-use crate::support::stop::Stop;
-use crate::{Error, HandlerError, Options, Publisher};
+use crate::support::Stop;
+use crate::{Entry, Error, HandlerError, Options, Publisher};
 
 /// A handler argument: a clone of the value of this type that [`Builder::state`](crate::Builder::state) was given.
 #[derive(Clone, Copy, Debug, Default)]
@@ -64,8 +64,6 @@ impl FromCall for Vec<Delivery> {
     }
 }
 
-pub(crate) type States = HashMap<TypeId, Arc<dyn Any + Send + Sync>>;
-
 /// What arguments are resolved from, once, when the runtime is built.
 #[cfg_attr(not(any(feature = "postgres", feature = "sqlite")), allow(dead_code, reason = "only an inbox needs it all"))]
 pub struct Binder<'a> {
@@ -75,12 +73,16 @@ pub struct Binder<'a> {
     pub(crate) publisher: &'a Publisher,
     /// The names of the headers that a run passes on.
     pub(crate) propagated: &'a Arc<[String]>,
+    pub(crate) needs: Needs,
+}
+
+/// What a handler's arguments ask of the runtime.
+#[derive(Default)]
+pub(crate) struct Needs {
     pub(crate) background_task: Cell<Option<BackgroundTask>>,
-    /// Whether an argument is made from a [`Call`].
-    pub(crate) needs_call: Cell<bool>,
-    /// Whether an argument leaves [`Effects`].
-    pub(crate) has_effects: Cell<bool>,
-    pub(crate) has_output: Cell<bool>,
+    pub(crate) call: Cell<bool>,
+    pub(crate) effects: Cell<bool>,
+    pub(crate) output: Cell<bool>,
 }
 
 impl Binder<'_> {
@@ -197,8 +199,8 @@ impl Lent for Output {
     type Prepared = Self;
 
     fn bind(binder: &Binder<'_>) -> Result<Provider<Self>, Error> {
-        binder.has_effects.set(true);
-        binder.has_output.set(true);
+        binder.needs.effects.set(true);
+        binder.needs.output.set(true);
         let (propagated, max_entry_bytes) = (Arc::clone(binder.propagated), binder.publisher.max_entry_bytes);
         let is_batch = binder.options.batch.is_some();
         Ok(Box::new(move |run| {
@@ -254,7 +256,7 @@ impl<T: FromCall> Argument for T {
     const ROLE: Role = T::__ROLE;
 
     fn bind(binder: &Binder<'_>) -> Result<Provider<Self>, Error> {
-        binder.needs_call.set(true);
+        binder.needs.call.set(true);
         Ok(Box::new(|run| match run.source {
             Source::Call(call) => T::from_call(call),
             Source::Attempts(..) => T::from_call(&Call::new(run.delivery())),

@@ -10,16 +10,16 @@ use tracing::Span;
 
 use super::Handler;
 use super::argument::Attempt;
-use super::callable::{Around, Running};
+use super::callable::Around;
 use super::effects::Effects;
 use crate::codec::{CodecError, Outputs};
 #[cfg(feature = "opentelemetry")]
 use crate::delivery::trace;
+use crate::middleware::Running;
 #[cfg(feature = "opentelemetry")]
 use crate::retry::verdict::error_text;
 use crate::retry::{FailureKind, HandlerError};
-use crate::support::stop::Stop;
-use crate::support::user_code::GuardedFuture;
+use crate::support::{GuardedFuture, Stop};
 
 /// Ends a run whose inbox already has the record of its key. No user's error can have this type.
 #[derive(Debug, thiserror::Error)]
@@ -47,7 +47,12 @@ pub(crate) enum Fault {
 }
 
 impl Outcome {
+    pub(crate) fn is_success(&self) -> bool {
+        matches!(self, Self::Succeeded | Self::Published(_))
+    }
+
     /// How long the handler wants all runs held back. Where an entry cannot wait, its run has failed too.
+    #[inline]
     pub(crate) fn throttle(&self) -> Option<Duration> {
         match self {
             Self::Throttled(time) => Some(*time),
@@ -97,7 +102,7 @@ impl Handler {
 
     #[inline]
     fn around<'a>(&'a self, stop: &'a Stop, effects: &'a Option<Effects>) -> Around<'a> {
-        Around { stop, effects: effects.as_ref(), pipeline: self.pipeline.as_ref() }
+        Around { stop, effects: effects.as_ref(), layers: self.layers.as_ref() }
     }
 
     #[inline]

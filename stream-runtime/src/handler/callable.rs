@@ -3,19 +3,14 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
-use futures_util::future::BoxFuture;
-
 use super::Notice;
 use super::argument::{Attempt, Run, Source};
 use super::effects::Effects;
-use super::middleware::Pipeline;
 use crate::codec::{Codec, CodecError, Layout};
-use crate::entry::Entry;
-use crate::retry::HandlerError;
-use crate::support::stop::Stop;
-use crate::support::user_code::guarded;
+use crate::middleware::{Layers, Running};
+use crate::support::{Stop, guarded};
+use crate::{Entry, HandlerError};
 
-pub(crate) type Running = BoxFuture<'static, Result<(), HandlerError>>;
 /// A run, unless one of its arguments could not be made.
 type Started = Result<Running, HandlerError>;
 
@@ -161,21 +156,21 @@ impl<T: 'static> Decoder<T> {
 /// A handler function whose arguments are resolved.
 pub struct Bound(pub(crate) Box<dyn Callable>);
 
+/// What a function takes, and which keys its attribute names.
+pub(crate) struct Signature<'a> {
+    pub(crate) takes_batches: bool,
+    pub(crate) takes_notices: bool,
+    pub(crate) keeps_order: bool,
+    pub(crate) takes_turns: bool,
+    #[allow(dead_code, reason = "only the feature `asyncapi` reads it")]
+    pub(crate) layout: &'a Layout,
+}
+
 pub(crate) trait Callable: Send + Sync {
-    fn takes_batches(&self) -> bool;
+    fn signature(&self) -> Signature<'_>;
 
-    fn takes_notices(&self) -> bool;
-
-    #[allow(dead_code, reason = "only the feature `asyncapi` calls it")]
-    fn layout(&self) -> &Layout;
-
-    fn keeps_order(&self) -> bool;
-
-    fn order_key(&self, entry: &Entry) -> Option<String>;
-
-    fn takes_turns(&self) -> bool;
-
-    fn fairness_key(&self, entry: &Entry) -> Option<String>;
+    /// The key of `order_by` or `fair_by`, if the payload can be decoded.
+    fn lane(&self, entry: &Entry) -> Option<String>;
 
     /// The idempotency key, if it is a field of the payload and that can be decoded.
     fn key(&self, entry: &Entry) -> Option<String>;
@@ -196,7 +191,7 @@ pub(crate) trait Callable: Send + Sync {
 pub(crate) struct Around<'a> {
     pub(super) stop: &'a Stop,
     pub(super) effects: Option<&'a Effects>,
-    pub(super) pipeline: Option<&'a Pipeline>,
+    pub(super) layers: Option<&'a Layers>,
 }
 
 type Function<P> = Arc<dyn Fn(P, &Run<'_>) -> Started + Send + Sync>;
@@ -218,17 +213,17 @@ struct Typed<T> {
 fn begin<P: Send + 'static>(
     (function, payload): (&Function<P>, P),
     (attempts, keys): (&[Attempt<'_>], &mut [Option<String>]),
-    Around { stop, effects, pipeline }: Around<'_>,
+    Around { stop, effects, layers }: Around<'_>,
 ) -> Running {
     let or_failure = |started: Started| started.unwrap_or_else(|error| Box::pin(std::future::ready(Err(error))));
     let call = || {
-        let Some(pipeline) = pipeline else {
+        let Some(layers) = layers else {
             let source = Source::Attempts(attempts, keys[0].as_deref());
             return or_failure(function(payload, &Run { source, stop, effects }));
         };
         let (function, stop, effects) = (Arc::clone(function), stop.clone(), effects.cloned());
         let deliveries = attempts.iter().zip(keys).map(|(attempt, key)| attempt.delivery(key.take())).collect();
-        pipeline.start(deliveries, move |call| {
+        layers.start(deliveries, move |call| {
             or_failure(function(payload, &Run { source: Source::Call(&call), stop: &stop, effects: effects.as_ref() }))
         })
     };
@@ -236,32 +231,15 @@ fn begin<P: Send + 'static>(
 }
 
 impl<T: Send + 'static> Callable for Typed<T> {
-    fn takes_batches(&self) -> bool {
-        matches!(self.takes, Takes::Batches(_))
+    fn signature(&self) -> Signature<'_> {
+        let (Decoder { notices, order_by, fair_by, layout, .. }, takes_batches) =
+            (&self.decoder, matches!(self.takes, Takes::Batches(_)));
+        let (keeps_order, takes_turns) = (order_by.is_some(), fair_by.is_some());
+        Signature { takes_batches, takes_notices: *notices, keeps_order, takes_turns, layout }
     }
 
-    fn takes_notices(&self) -> bool {
-        self.decoder.notices
-    }
-
-    fn layout(&self) -> &Layout {
-        &self.decoder.layout
-    }
-
-    fn keeps_order(&self) -> bool {
-        self.decoder.order_by.is_some()
-    }
-
-    fn order_key(&self, entry: &Entry) -> Option<String> {
-        self.decoder.field(entry, self.decoder.order_by?)
-    }
-
-    fn takes_turns(&self) -> bool {
-        self.decoder.fair_by.is_some()
-    }
-
-    fn fairness_key(&self, entry: &Entry) -> Option<String> {
-        self.decoder.field(entry, self.decoder.fair_by?)
+    fn lane(&self, entry: &Entry) -> Option<String> {
+        self.decoder.field(entry, self.decoder.order_by.or(self.decoder.fair_by)?)
     }
 
     fn key(&self, entry: &Entry) -> Option<String> {

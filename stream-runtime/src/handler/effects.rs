@@ -2,10 +2,10 @@
 
 use std::sync::{Arc, Mutex};
 
-use super::callable::Running;
 use crate::codec::Outputs;
+use crate::middleware::Running;
 use crate::publish::Output;
-use crate::support::sync::lock;
+use crate::support::lock;
 
 /// Belongs to one run. If the run fails, dropping it rolls an inbox back and forgets the outputs.
 #[derive(Clone, Default)]

@@ -1,10 +1,9 @@
 use std::any::TypeId;
 
-use super::Options;
 use super::argument::Binder;
 use super::callable::Bound;
 use super::description::Description;
-use crate::Error;
+use crate::{Error, Options};
 
 /// What an attribute leaves for the builder to find.
 pub struct Registration {

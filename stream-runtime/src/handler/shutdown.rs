@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::support::stop::Stop;
+use crate::support::Stop;
 
 /// A handler argument that tells when a graceful stop has begun. The default one never does, for a unit test.
 ///

@@ -6,7 +6,6 @@ mod recording;
 mod schedule;
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,11 +14,9 @@ use serde::Serialize;
 pub use self::output::Output;
 #[cfg(feature = "testing")]
 pub use self::recording::Recording;
-use crate::Error;
 use crate::codec::{Encode, Fields, Json, MAX_SCRIPT_FIELDS, Message};
-use crate::entry::EntryId;
-use crate::store::partitions::Partition;
-use crate::store::{Cause, ConnectOptions, Store, StoreError};
+use crate::store::{Cause, ConnectOptions, Partition, Store, StoreError};
+use crate::{EntryId, Error};
 
 /// Entries in one round trip.
 const PIPELINE: usize = 2048;
@@ -136,13 +133,8 @@ impl Publisher {
     }
 
     fn prepare(&self, messages: impl IntoIterator<Item = Message>) -> Result<Vec<Message>, Error> {
-        let mut messages = stamped(messages, &self.headers);
-        if self.dedupe.is_some() {
-            messages = messages.into_iter().map(Message::with_event_id).collect();
-            messages.iter().try_for_each(check_fits_a_script)?;
-        }
-        messages.iter().try_for_each(|message| check_limits(message, self.max_entry_bytes))?;
-        Ok(messages)
+        let with_event_id = |message: Message| if self.dedupe.is_some() { message.with_event_id() } else { message };
+        prepare(messages.into_iter().map(with_event_id), &self.headers, self.max_entry_bytes, self.dedupe.is_some())
     }
 
     async fn add(&self, stream: &str, messages: &[Message]) -> Result<Vec<EntryId>, Error> {
@@ -225,7 +217,7 @@ fn failure(error: impl Into<Error>, may_have_been_published: bool) -> Error {
     if may_have_been_published { error.into().perhaps_published() } else { error.into() }
 }
 
-pub(crate) fn check_limits(message: &Message, limit: usize) -> Result<(), Error> {
+fn check_limits(message: &Message, limit: usize) -> Result<(), Error> {
     let (count, bytes) = message.header_sizes();
     if count > MAX_HEADERS || bytes > MAX_HEADER_BYTES {
         let problem = format!(
@@ -250,21 +242,29 @@ fn check_fits_a_script(message: &Message) -> Result<(), Error> {
     Ok(())
 }
 
-/// Gives each message these headers, and the trace context of the current span.
-pub(crate) fn stamped(messages: impl IntoIterator<Item = Message>, headers: &[(String, String)]) -> Vec<Message> {
-    let messages = messages.into_iter().map(|message| message.inheriting(headers));
+/// Gives each message these headers and the trace context of the current span, and refuses any that is over a limit.
+pub(crate) fn prepare(
+    messages: impl IntoIterator<Item = Message>,
+    headers: &[(String, String)],
+    max_entry_bytes: usize,
+    is_for_script: bool,
+) -> Result<Vec<Message>, Error> {
     #[cfg(feature = "opentelemetry")]
-    let messages = messages
-        .zip(std::iter::repeat(crate::delivery::trace::current()))
-        .map(|(message, trace)| message.traced(trace));
-    messages.collect()
+    let trace = crate::delivery::trace::current();
+    let prepare = |message: Message| {
+        let message = message.inheriting(headers);
+        #[cfg(feature = "opentelemetry")]
+        let message = message.traced(trace.clone());
+        check_limits(&message, max_entry_bytes)?;
+        if is_for_script {
+            check_fits_a_script(&message)?;
+        }
+        Ok(message)
+    };
+    messages.into_iter().map(prepare).collect()
 }
 
-impl fmt::Debug for Publisher {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Publisher").finish_non_exhaustive()
-    }
-}
+crate::support::text::debug_fields!(Publisher {});
 
 /// Publishes to a partitioned stream, from [`Publisher::partitioned`]. Entries with one key go to one partition.
 ///

@@ -5,11 +5,10 @@ use std::fmt;
 use serde::Serialize;
 
 use super::schedule::scheduling;
-use super::{Headers, MAX_ENTRY_BYTES, check_fits_a_script, check_limits, stamped};
-use crate::Error;
+use super::{Headers, MAX_ENTRY_BYTES, prepare};
 use crate::codec::{Action, Encode, Fields, Message, Outputs, When};
-use crate::delivery::Delivery;
-use crate::store::partitions::Partition;
+use crate::store::Partition;
+use crate::{Delivery, Error};
 
 /// One script adds them all, and holds the server for about 50 ms with this many.
 const MAX_OUTPUTS: usize = 10_000;
@@ -117,10 +116,7 @@ impl Output {
         if let Some(parent) = self.parent.as_ref().filter(|_| message.id().is_none()) {
             message = message.event_id(parent.child_id(&format!("{stream}:{place}")));
         }
-        let message = stamped([message], &self.headers).remove(0);
-        check_limits(&message, self.max_entry_bytes)?;
-        check_fits_a_script(&message)?;
-        Ok(message)
+        Ok(prepare([message], &self.headers, self.max_entry_bytes, true)?.remove(0))
     }
 
     fn note(&mut self, stream: String, action: Action) -> Result<(), Error> {

@@ -10,8 +10,8 @@ use super::{Publisher, Sink};
 use crate::codec::{Action, Codec, CodecError, Fields, Json, Message, When};
 use crate::delivery::{Delivery, Origin};
 use crate::entry::EntryId;
-use crate::store::partitions::Partition;
-use crate::support::sync::lock;
+use crate::store::Partition;
+use crate::support::lock;
 
 impl Publisher {
     /// A publisher that needs no server, and the record of what it is given. Needs the feature `testing`.

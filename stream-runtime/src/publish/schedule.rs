@@ -2,11 +2,10 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::{Partitioned, Publisher, Sink, check_fits_a_script, check_limits, failure, stamped};
+use super::{Partitioned, Publisher, Sink, failure, prepare};
 use crate::Error;
 use crate::codec::{Action, Message, When};
-use crate::store::partitions::Partition;
-use crate::store::schedule::ScheduleStore;
+use crate::store::{Partition, ScheduleStore};
 
 const CENTURY: Duration = Duration::from_secs(36_525 * 86_400);
 
@@ -31,9 +30,7 @@ impl Publisher {
         when: impl Into<When>,
         message: Message,
     ) -> Result<(), Error> {
-        let message = stamped([message], &self.headers).remove(0);
-        check_limits(&message, self.max_entry_bytes)?;
-        check_fits_a_script(&message)?;
+        let message = prepare([message], &self.headers, self.max_entry_bytes, true)?.remove(0);
         self.change_schedule(stream, scheduling(key, when.into(), message)?).await.map(drop)
     }
 

@@ -5,8 +5,6 @@ use std::time::Duration;
 
 use tracing::Level;
 
-use super::EventKind;
-
 /// After this long, a summary counts the lines that were left out, and the budget starts again.
 pub(crate) const SUMMARY_INTERVAL: Duration = Duration::from_secs(10);
 const LINES_OF_A_KIND: u64 = 20;
@@ -16,10 +14,9 @@ const LINES_OF_A_KIND: u64 = 20;
 pub(super) struct LogBudget(BTreeMap<(&'static str, Level), u64>);
 
 impl LogBudget {
-    /// Counts the event, and returns whether its line may be written.
-    pub(super) fn allows(&mut self, kind: &EventKind) -> bool {
-        let Some(line) = super::log::repeating_line(kind) else { return true };
-        let count = self.0.entry(line).or_default();
+    /// Counts the line, and returns whether it may be written.
+    pub(super) fn allows(&mut self, line: &'static str, level: Level) -> bool {
+        let count = self.0.entry((line, level)).or_default();
         *count += 1;
         *count <= LINES_OF_A_KIND
     }

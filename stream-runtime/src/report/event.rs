@@ -3,8 +3,7 @@ use std::time::{Duration, SystemTime};
 
 use super::GateState;
 use crate::delivery::Origin;
-use crate::entry::{DeadReason, EntryId, Gap};
-use crate::retry::FailureKind;
+use crate::{DeadReason, EntryId, FailureKind, Gap};
 
 /// Something that happened to a handler or one of its entries, for [`Builder::on_event`](crate::Builder::on_event).
 ///

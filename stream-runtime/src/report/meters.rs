@@ -9,30 +9,45 @@ use metrics::{
 
 use super::{EventKind, GateState};
 use crate::delivery::Origin;
-use crate::entry::DeadReason;
-use crate::retry::FailureKind;
+use crate::{DeadReason, FailureKind};
 
 const OUTCOMES: [&str; 6] = ["success", "error", "panic", "timeout", "crash", "undecodable"];
+
+macro_rules! counters {
+    ($($field:ident: $name:literal, $help:literal;)+) => {
+        struct Counters { $($field: Counter),+ }
+
+        impl Counters {
+            fn new(count: impl Fn(&'static str, &'static str) -> Counter) -> Self {
+                Self { $($field: count($name, $help)),+ }
+            }
+        }
+    };
+}
+
+counters! {
+    batch_failures: "stream_runtime_batch_failures_total", "Batches that failed";
+    retries: "stream_runtime_retries_total", "Retries scheduled";
+    deferrals: "stream_runtime_deferrals_total", "Entries that a handler has deferred";
+    outputs: "stream_runtime_outputs_total", "Outputs added or staged";
+    dropped_outputs: "stream_runtime_dropped_outputs_total", "Outputs of runs that ended too late";
+    scheduled: "stream_runtime_scheduled_added_total", "Scheduled messages added to the stream";
+    ticks: "stream_runtime_ticks_total", "Ticks of the cron added to the stream";
+    claimed: "stream_runtime_claimed_entries_total", "Abandoned entries taken over";
+    lost: "stream_runtime_lost_entries_total", "Entries found deleted while they were pending";
+    reconnects: "stream_runtime_reconnects_total", "Outages that have ended";
+    duplicates: "stream_runtime_duplicates_total", "Entries skipped by dedupe or an inbox";
+    gaps: "stream_runtime_gaps_total", "Gaps that a cursor has met";
+    dropped: "stream_runtime_dropped_total", "Entries dropped by a noack stop, or messages by a full buffer";
+    alerts: "stream_runtime_alerts_total", "Alerts from alert_after, alert_age and a breaker";
+}
 
 /// Registered at the start, so that each series begins at zero and a run looks nothing up.
 pub(super) struct Meters {
     runs: [Counter; OUTCOMES.len()],
     run_time: Histogram,
-    retries: Counter,
-    deferrals: Counter,
-    pub(super) outputs: Counter,
-    dropped_outputs: Counter,
-    scheduled: Counter,
-    ticks: Counter,
+    counters: Counters,
     dead: [Counter; DeadReason::ALL.len()],
-    claimed: Counter,
-    lost: Counter,
-    reconnects: Counter,
-    alerts: Counter,
-    gaps: Counter,
-    duplicates: Counter,
-    dropped: Counter,
-    batch_failures: Counter,
     pub(super) connected: Gauge,
     gate: [Gauge; GateState::REASONS.len()],
 }
@@ -55,38 +70,17 @@ impl Meters {
         );
         describe_gauge!("stream_runtime_connected", "1 while the handler works, 0 at its start and in an outage");
         describe_gauge!("stream_runtime_gate_closed", "1 while this process holds runs back for this reason");
+        let dead = "stream_runtime_dead_letters_total";
         let with_reason = |reason: GateState| [labels(origin), vec![Label::new("reason", reason.as_str())]].concat();
         Self {
             gate: GateState::REASONS.map(|reason| gauge!("stream_runtime_gate_closed", with_reason(reason))),
             connected: gauge!("stream_runtime_connected", labels(origin)),
-            batch_failures: count("stream_runtime_batch_failures_total", "Batches that failed", None),
             runs: OUTCOMES
                 .map(|it| count("stream_runtime_runs_total", "Runs of entries, by outcome", Some(("outcome", it)))),
+            counters: Counters::new(|name, help| count(name, help, None)),
             run_time: histogram!("stream_runtime_run_duration_seconds", labels(origin)),
-            retries: count("stream_runtime_retries_total", "Retries scheduled", None),
-            deferrals: count("stream_runtime_deferrals_total", "Entries that a handler has deferred", None),
-            outputs: count("stream_runtime_outputs_total", "Outputs added or staged", None),
-            dropped_outputs: count("stream_runtime_dropped_outputs_total", "Outputs of runs that ended too late", None),
-            scheduled: count("stream_runtime_scheduled_added_total", "Scheduled messages added to the stream", None),
-            ticks: count("stream_runtime_ticks_total", "Ticks of the cron added to the stream", None),
-            dead: DeadReason::ALL.map(|it| {
-                count(
-                    "stream_runtime_dead_letters_total",
-                    "Dead letters written, by reason",
-                    Some(("reason", it.as_str())),
-                )
-            }),
-            claimed: count("stream_runtime_claimed_entries_total", "Abandoned entries taken over", None),
-            lost: count("stream_runtime_lost_entries_total", "Entries found deleted while they were pending", None),
-            reconnects: count("stream_runtime_reconnects_total", "Outages that have ended", None),
-            duplicates: count("stream_runtime_duplicates_total", "Entries skipped by dedupe or an inbox", None),
-            gaps: count("stream_runtime_gaps_total", "Gaps that a cursor has met", None),
-            dropped: count(
-                "stream_runtime_dropped_total",
-                "Entries dropped by a noack stop, or messages by a full buffer",
-                None,
-            ),
-            alerts: count("stream_runtime_alerts_total", "Alerts from alert_after, alert_age and a breaker", None),
+            dead: DeadReason::ALL
+                .map(|it| count(dead, "Dead letters written, by reason", Some(("reason", it.as_str())))),
         }
     }
 
@@ -98,6 +92,10 @@ impl Meters {
     #[inline]
     pub(super) fn succeeded(&self) {
         self.runs[0].increment(1);
+    }
+
+    pub(super) fn published(&self, outputs: usize) {
+        self.counters.outputs.increment(outputs as u64);
     }
 
     pub(super) fn set_gate(&self, reason: GateState, holds: bool) {
@@ -112,21 +110,21 @@ impl Meters {
             EventKind::Failed { kind: FailureKind::Timeout, .. } => &self.runs[3],
             EventKind::Failed { kind: FailureKind::Crash, .. } => &self.runs[4],
             EventKind::Undecodable { .. } => &self.runs[5],
-            EventKind::BatchFailed { .. } => &self.batch_failures,
-            EventKind::RetryScheduled { .. } => &self.retries,
-            EventKind::Deferred { .. } => &self.deferrals,
+            EventKind::BatchFailed { .. } => &self.counters.batch_failures,
+            EventKind::RetryScheduled { .. } => &self.counters.retries,
+            EventKind::Deferred { .. } => &self.counters.deferrals,
             EventKind::DeadLettered { reason, .. } => &self.dead[*reason as usize],
-            EventKind::Claimed { count } => return self.claimed.increment(*count as u64),
-            EventKind::OutputsDropped { count, .. } => return self.dropped_outputs.increment(*count as u64),
-            EventKind::ScheduledAdded { count } => return self.scheduled.increment(*count),
-            EventKind::Ticked { .. } => &self.ticks,
-            EventKind::Lost { .. } => &self.lost,
-            EventKind::OutageEnded { .. } => &self.reconnects,
-            EventKind::Alert { .. } | EventKind::Overdue { .. } => &self.alerts,
-            EventKind::Duplicate { .. } => &self.duplicates,
-            EventKind::Gap { .. } => &self.gaps,
-            EventKind::Dropped { ids } => return self.dropped.increment(ids.len() as u64),
-            EventKind::Overflowed { dropped } => return self.dropped.increment(*dropped as u64),
+            EventKind::Claimed { count } => return self.counters.claimed.increment(*count as u64),
+            EventKind::OutputsDropped { count, .. } => return self.counters.dropped_outputs.increment(*count as u64),
+            EventKind::ScheduledAdded { count } => return self.counters.scheduled.increment(*count),
+            EventKind::Ticked { .. } => &self.counters.ticks,
+            EventKind::Lost { .. } => &self.counters.lost,
+            EventKind::OutageEnded { .. } => &self.counters.reconnects,
+            EventKind::Alert { .. } | EventKind::Overdue { .. } => &self.counters.alerts,
+            EventKind::Duplicate { .. } => &self.counters.duplicates,
+            EventKind::Gap { .. } => &self.counters.gaps,
+            EventKind::Dropped { ids } => return self.counters.dropped.increment(ids.len() as u64),
+            EventKind::Overflowed { dropped } => return self.counters.dropped.increment(*dropped as u64),
             _ => return,
         };
         counter.increment(1);

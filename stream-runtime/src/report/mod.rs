@@ -26,11 +26,11 @@ use self::outage::OutageState;
 pub use self::status::{GateState, HandlerState, HandlerStatus};
 use crate::delivery::Origin;
 use crate::entry::EntryId;
-use crate::support::sync::lock;
-use crate::support::user_code::guarded;
+use crate::support::{guarded, lock};
 
 pub(crate) type Listener = Arc<dyn Fn(&Event) + Send + Sync>;
 
+#[derive(Default)]
 pub(crate) struct Reporter {
     pub(crate) origin: Arc<Origin>,
     listeners: Vec<Listener>,
@@ -54,21 +54,7 @@ pub(crate) struct Reporter {
 
 impl Reporter {
     pub(crate) fn new(origin: Origin, listeners: Vec<Listener>) -> Self {
-        let state = watch::Sender::new(HandlerState::Starting);
-        Self {
-            origin: Arc::new(origin),
-            listeners,
-            meters: OnceLock::new(),
-            state,
-            outage: Mutex::default(),
-            connection: Mutex::default(),
-            synced: AtomicBool::new(false),
-            stopping: AtomicBool::new(false),
-            is_broken: AtomicBool::new(false),
-            log_budget: Mutex::default(),
-            gate_reasons: AtomicU8::new(0),
-            showing_connection: Mutex::default(),
-        }
+        Self { origin: Arc::new(origin), listeners, ..Self::default() }
     }
 
     #[inline]
@@ -78,9 +64,7 @@ impl Reporter {
 
     pub(crate) fn emit(&self, kind: EventKind) {
         // The subscriber, the recorder and the listeners are all a user's code. The panic hook shows their panics.
-        if lock(&self.log_budget).allows(&kind) {
-            _ = guarded(|| log::write(&self.origin, &kind));
-        }
+        _ = guarded(|| log::write(&self.origin, &kind, |line, level| lock(&self.log_budget).allows(line, level)));
         _ = guarded(|| self.meters().count(&kind));
         let event = Event { origin: Arc::clone(&self.origin), kind };
         for listener in &self.listeners {
@@ -117,7 +101,7 @@ impl Reporter {
 
     /// A run's outputs have been added or staged.
     pub(crate) fn published(&self, outputs: usize) {
-        self.meters().outputs.increment(outputs as u64);
+        self.meters().published(outputs);
     }
 
     pub(crate) fn starting(&self) {

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use tracing::{info, warn};
 
 use super::{EventKind, Reporter};
-use crate::support::sync::lock;
+use crate::delivery::Origin;
+use crate::support::lock;
 
 /// A handler may log one line about outages in each such interval, and a few more in a burst.
 const LINE_INTERVAL: Duration = Duration::from_secs(20);
@@ -63,15 +64,8 @@ impl Outage<'_> {
         outage.last_error = Some(error.clone());
         drop(outage);
         if write {
-            let origin = &self.reporter.origin;
-            warn!(
-                handler = origin.handler,
-                stream = origin.stream,
-                group = origin.group,
-                ?elapsed,
-                error,
-                "outage; trying again"
-            );
+            let Origin { handler, stream, group, .. } = &*self.reporter.origin;
+            warn!(handler, stream, group, ?elapsed, error, "outage; trying again");
         }
         if started {
             self.reporter.show_connection();
@@ -96,14 +90,8 @@ impl Outage<'_> {
             (outage.since.take().map(|since| since.elapsed()).unwrap_or_default(), outage.logged.take());
         drop(outage);
         if logged.is_some() {
-            let origin = &self.reporter.origin;
-            info!(
-                handler = origin.handler,
-                stream = origin.stream,
-                group = origin.group,
-                ?elapsed,
-                "the outage is over"
-            );
+            let Origin { handler, stream, group, .. } = &*self.reporter.origin;
+            info!(handler, stream, group, ?elapsed, "the outage is over");
         }
         self.reporter.show_connection();
         self.reporter.emit(EventKind::OutageEnded { elapsed });

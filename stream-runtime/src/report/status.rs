@@ -1,8 +1,9 @@
 /// Where a handler is in its life.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum HandlerState {
     /// It has not yet reached Redis.
+    #[default]
     Starting,
     /// It is consuming.
     Running,

@@ -6,7 +6,7 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::Error;
-use crate::support::user_code::guarded;
+use crate::support::guarded;
 
 type BoxError = Box<dyn StdError + Send + Sync>;
 

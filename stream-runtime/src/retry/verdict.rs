@@ -5,10 +5,8 @@ use std::time::Duration;
 
 use super::{Exponential, Failure, FailureKind, RetryDecision, RetryPolicy};
 use crate::codec::Outputs;
-use crate::delivery::Delivery;
-use crate::entry::DeadReason;
-use crate::support::text;
-use crate::support::user_code::guarded;
+use crate::support::{guarded, text};
+use crate::{DeadReason, Delivery};
 
 const MAX_ERROR_BYTES: usize = 4096;
 
@@ -71,14 +69,8 @@ pub(crate) enum Verdict {
     Publish(Arc<Outputs>),
     /// Its idempotency key has succeeded before, so it is acknowledged without a run.
     Duplicate,
-    /// It has failed, and waits in Redis for this long.
-    Retry(Duration),
-    /// Its handler has put it off. It waits in Redis for this long, and neither the attempt nor the delivery counts.
-    Defer(Duration),
-    /// It waits in Redis with no attempt used. The delivery counts only if a run has `started`.
-    HandBack { delay: Duration, started: bool },
-    /// It has not run, and waits in Redis for the turn of this `fair_by` key.
-    SetAside(Box<str>),
+    /// It waits in Redis, for any worker to take once the delay has passed.
+    Wait { delay: Duration, cause: WaitCause },
     /// The letter records `key`, the entry's idempotency key.
     DeadLetter { reason: DeadReason, key: Box<str> },
     /// Its batch has failed, so it runs again by itself.
@@ -87,9 +79,47 @@ pub(crate) enum Verdict {
     Release,
 }
 
+/// Why an entry waits. Only a retry has used an attempt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum WaitCause {
+    /// It has failed.
+    Retry,
+    /// Its handler has put it off.
+    Deferred,
+    /// A stop has cut its run short, or the rest of its batch was settled elsewhere.
+    Interrupted,
+    /// `fair_by` has set it aside until its key's turn.
+    Turn,
+    /// An earlier entry of its `order_by` key comes first.
+    BehindKey,
+    /// Another copy of its event holds its idempotency key.
+    BehindCopy,
+    /// An open breaker has passed over it, or has tried it.
+    Breaker,
+    /// Its group was paused, or its worker has stopped.
+    Halted,
+    /// Its worker had more entries than it could start soon.
+    Surplus,
+    /// Redis did not answer what had to be asked before its run.
+    Outage,
+}
+
+impl WaitCause {
+    /// Whether the delivery counts. It does once a run has started, unless the handler has asked for the wait.
+    pub(crate) fn uses_delivery(self) -> bool {
+        matches!(self, Self::Retry | Self::Interrupted)
+    }
+}
+
 impl Verdict {
-    /// Hands back an entry that has not started, due at once.
-    pub(crate) const HAND_BACK: Self = Self::HandBack { delay: Duration::ZERO, started: false };
+    /// For an entry that is due again at once.
+    pub(crate) const fn hand_back(cause: WaitCause) -> Self {
+        Self::Wait { delay: Duration::ZERO, cause }
+    }
+
+    pub(crate) const fn retry(delay: Duration) -> Self {
+        Self::Wait { delay, cause: WaitCause::Retry }
+    }
 
     pub(crate) fn dead_letter(reason: DeadReason, delivery: &Delivery) -> Self {
         Self::DeadLetter { reason, key: delivery.idempotency_key().into() }
@@ -125,9 +155,9 @@ pub(crate) fn judge(
     record.error = error_text(failure.error());
     let verdict = match decide(failure, policy, max_retries) {
         // One death may be a coincidence, so it never ends an entry.
-        Err(_) if crashed && record.crashes == 1 => return Verdict::Retry(Duration::ZERO),
+        Err(_) if crashed && record.crashes == 1 => return Verdict::retry(Duration::ZERO),
         Err(reason) => Verdict::dead_letter(if crashed { DeadReason::Crashed } else { reason }, failure.delivery()),
-        Ok(delay) => Verdict::Retry(delay),
+        Ok(delay) => Verdict::retry(delay),
     };
     record.failures = failure.attempt();
     verdict
@@ -174,7 +204,7 @@ mod tests {
     fn max_retries_caps_a_policy_that_never_gives_up() {
         let mut record = FailureRecord::default();
         let verdicts = [(); 3].map(|()| fail(&mut record, FailureKind::Error, "no".into(), &Fixed::new(SECOND), 2));
-        assert_eq!(verdicts, [Verdict::Retry(SECOND), Verdict::Retry(SECOND), dead(DeadReason::Exhausted)]);
+        assert_eq!(verdicts, [Verdict::retry(SECOND), Verdict::retry(SECOND), dead(DeadReason::Exhausted)]);
         assert_eq!(record.stored(), "3 0 0 no");
     }
 
@@ -191,7 +221,7 @@ mod tests {
         let mut record = FailureRecord { marked: true, ..FailureRecord::default() };
         let crash =
             |record: &mut FailureRecord| fail(record, FailureKind::Crash, "died".into(), &Fixed::new(SECOND), 0);
-        assert_eq!(crash(&mut record), Verdict::Retry(Duration::ZERO));
+        assert_eq!(crash(&mut record), Verdict::retry(Duration::ZERO));
         assert_eq!(record.stored(), "0 1 0 died");
         assert_eq!(crash(&mut record), dead(DeadReason::Crashed));
     }

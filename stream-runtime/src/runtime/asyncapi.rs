@@ -8,10 +8,10 @@ use serde_json::{Map, Value, json};
 
 use super::mount::Mount;
 use crate::codec::Layout;
+use crate::handler::Handler;
 use crate::handler::description::Description;
-use crate::handler::{Handler, Mode};
-use crate::store::keys::Keys;
-use crate::store::read::Subscription;
+use crate::options::Mode;
+use crate::store::{Keys, Subscription};
 
 /// What the document says about one handler.
 pub(super) struct Operation {
@@ -30,7 +30,7 @@ impl Operation {
         Self {
             description,
             mode,
-            layout: handler.callable.layout().clone(),
+            layout: handler.callable.signature().layout.clone(),
             address,
             partitions: keys.iter().filter(|it| it.partition.is_some()).map(|it| it.stream.clone()).collect(),
             dead_letters: keys.iter().filter(|_| mode.retries()).map(|it| it.dead.clone()).collect(),

@@ -2,7 +2,6 @@
 
 use std::any::{TypeId, type_name};
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,10 +10,10 @@ use tokio::sync::Semaphore;
 use super::mount::{Mount, MountContext};
 use super::mounts::Mounts;
 use super::{Handle, Runtime, mount};
-use crate::consume::{Context, Limiter};
-use crate::handler::argument::States;
-use crate::handler::middleware::{Layer, Middleware};
+use crate::consume::drive::context::Context;
+use crate::consume::drive::flow::Limiter;
 use crate::handler::registration::Registration;
+use crate::middleware::{Layer, Middleware, States};
 use crate::report::{Event, Listener};
 use crate::store::{ConnectOptions, Store};
 use crate::{Error, Limit, Options, Publisher, Settings};
@@ -193,7 +192,7 @@ impl Builder {
         self.relays.push(Box::new(move |site| {
             let reporter = site.reporter("outbox_relay", "", "");
             let (pool, context) = (pool.clone(), site.context.clone());
-            let supervisor = crate::consume::Supervisor::new(Arc::clone(&reporter), move |stop| {
+            let supervisor = crate::consume::drive::supervisor::Supervisor::new(Arc::clone(&reporter), move |stop| {
                 crate::sql::relay::Relay::new(&pool, &context, &reporter, stop)
             });
             Mount::new(supervisor)
@@ -219,7 +218,6 @@ impl Builder {
             Err(problem) => Err(Error::InvalidSettings { problem: format!("in the limit {name:?}, {problem}") }),
         };
         let context = Context {
-            pollers: Arc::default(),
             limits: Arc::new(self.limits.iter().map(limiter).collect::<Result<_, _>>()?),
             store: store.clone(),
             heartbeats: store.fork("heartbeat"),
@@ -290,8 +288,4 @@ impl Builder {
     }
 }
 
-impl fmt::Debug for Builder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Builder").field("to", &self.to).finish_non_exhaustive()
-    }
-}
+crate::support::text::debug_fields!(Builder { to });

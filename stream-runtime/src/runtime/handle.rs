@@ -5,8 +5,7 @@ use std::sync::Arc;
 use super::mount::Mount;
 use super::mounts::Mounts;
 use crate::handler::registration::Registration;
-use crate::report::{HandlerState, HandlerStatus};
-use crate::{Error, Options};
+use crate::{Error, HandlerState, HandlerStatus, Options};
 
 /// Looks into a [`Runtime`](super::Runtime) from outside, as a health probe does, and adds or removes its handlers.
 ///

@@ -25,8 +25,7 @@ use self::system::Heartbeats;
 use crate::Error;
 use crate::report::SUMMARY_INTERVAL;
 use crate::store::{Cause, ConnectOptions, Store, StoreError};
-use crate::support::stop::Stop;
-use crate::support::sync::next_tick;
+use crate::support::{Backoff, Stop, next_tick};
 
 /// A server that is started together with us may need a moment.
 const START_PATIENCE: Duration = Duration::from_secs(2);
@@ -144,7 +143,7 @@ impl Runtime {
         if self.wait_for_server {
             return Ok(());
         }
-        let started = Instant::now();
+        let (started, mut backoff) = (Instant::now(), Backoff::up_to(START_PATIENCE / 20));
         // A separate connection, which is closed again after the check.
         let store = self.store.fork("start");
         loop {
@@ -152,9 +151,7 @@ impl Runtime {
                 timeout((START_LIMIT + store.login_time()).saturating_sub(started.elapsed()), store.check()).await;
             match checking.unwrap_or_else(|_| Err(store.no_answer_error())) {
                 Ok(()) => break,
-                Err(error) if error.is_temporary() && started.elapsed() < START_PATIENCE => {
-                    sleep(START_PATIENCE / 20).await
-                }
+                Err(error) if error.is_temporary() && backoff.pause_within(START_PATIENCE).await => {}
                 // The server is there and will serve us in time.
                 Err(error) if matches!(error.code(), "LOADING" | "BUSY") => break,
                 Err(error) => return Err(error.into()),

@@ -4,19 +4,21 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 
-use crate::consume::channel::Channel;
-use crate::consume::cursor::Cursor;
-use crate::consume::group::Group;
-use crate::consume::{Context, Supervisor};
+use crate::consume::drive::channel::Channel;
+use crate::consume::drive::context::Context;
+use crate::consume::drive::cursor::Cursor;
+use crate::consume::drive::group::GroupConsumer;
+use crate::consume::drive::supervisor::Supervisor;
 use crate::delivery::Origin;
-use crate::handler::argument::{Binder, States};
-use crate::handler::middleware::{Layer, Pipeline};
+use crate::handler::Handler;
+use crate::handler::argument::Binder;
+use crate::handler::callable::Signature;
 use crate::handler::registration::Registration;
-use crate::handler::{Handler, Mode};
+use crate::middleware::{Layer, Layers, States};
+use crate::options::Mode;
 use crate::report::{Listener, Reporter};
-use crate::store::group::{RECOVERY, WAITING};
 use crate::store::keys::{self, Keys};
-use crate::store::{Store, partitions};
+use crate::store::{RECOVERY, Store, WAITING, partitions};
 use crate::{Error, Options, Publisher, Retention, Settings};
 
 const KEPT_TICKS: u64 = 1000;
@@ -64,12 +66,8 @@ impl Mount {
             let problem = format!("`{first}` has another `cron` on the same stream; give each its own stream");
             return Err(Error::InvalidOption { handler: second.handler, problem });
         } else if *group == second.group {
-            return Err(Error::DuplicateHandler {
-                first,
-                second: second.handler,
-                stream: stream.clone(),
-                group: group.clone(),
-            });
+            let (second, stream, group) = (second.handler, stream.clone(), group.clone());
+            return Err(Error::DuplicateHandler { first, second, stream, group });
         }
         Ok(())
     }
@@ -97,29 +95,19 @@ impl MountContext {
         let (MountContext { context, states, middleware, propagated, publisher, .. }, reporter) =
             (self, self.reporter(registration.name, &options.stream, &options.group));
         options.skips_waits = self.skips_waits;
-        let (background_task, needs_call, has_effects, has_output) = Default::default();
-        let binder = Binder {
-            options: &options,
-            reporter: &reporter,
-            states,
-            publisher,
-            propagated,
-            background_task,
-            needs_call,
-            has_effects,
-            has_output,
-        };
+        let needs = Default::default();
+        let binder = Binder { options: &options, reporter: &reporter, states, publisher, propagated, needs };
         let callable = (registration.bind)(&binder)?.0;
-        let (background_task, has_effects) = (binder.background_task.take(), binder.has_effects.get());
+        let (background_task, has_effects) = (binder.needs.background_task.take(), binder.needs.effects.get());
         let layers: Arc<[_]> = middleware.iter().chain(&options.middleware).cloned().collect();
-        let pipeline =
-            (binder.needs_call.get() || !layers.is_empty()).then(|| Pipeline { layers, states: Arc::clone(states) });
-        (options.has_output, options.ordered) = (binder.has_output.get(), callable.keeps_order());
-        options.is_fair = callable.takes_turns();
-        if options.batch.is_some() && !callable.takes_batches() {
+        let layers =
+            (binder.needs.call.get() || !layers.is_empty()).then(|| Layers { layers, states: Arc::clone(states) });
+        let Signature { takes_batches, takes_notices, keeps_order, takes_turns, .. } = callable.signature();
+        (options.output, options.order_by, options.fair_by) = (binder.needs.output.get(), keeps_order, takes_turns);
+        if options.batch.is_some() && !takes_batches {
             return Err(invalid("it takes one entry; put `batch` in its attribute, and take a `Vec`".to_owned()));
         }
-        if callable.takes_notices() != matches!(options.mode, Mode::Channel(_)) {
+        if takes_notices != matches!(options.mode, Mode::Channel(_)) {
             return Err(invalid(
                 "a stream handler and a channel handler have different attributes; use the other".to_owned(),
             ));
@@ -129,13 +117,12 @@ impl MountContext {
         }
         options.check().map_err(invalid)?;
         check_limit(&options, context).map_err(invalid)?;
-        if options.cron.is_some() && options.retention == Retention::new() {
+        if options.cron.is_some() && !options.has_retention() {
             options.retention = Retention::new().max_length(KEPT_TICKS);
         }
         let prefix = context.store.prefix();
         let (stream, dead) = (prefix.full(&options.stream), options.dead_letter.as_ref().map(|name| prefix.full(name)));
-        let streams =
-            if callable.takes_notices() { Vec::new() } else { partitions::names(&stream, options.partitions) };
+        let streams = if takes_notices { Vec::new() } else { partitions::names(&stream, options.partitions) };
         let keys: Vec<_> = streams.iter().map(|it| Keys::new(it, &options.group, dead.as_deref())).collect();
         if !keys.iter().all(Keys::has_room_for_names) {
             let problem = "the names of its stream and its group would make keys of over 4,096 bytes; shorten them";
@@ -145,14 +132,8 @@ impl MountContext {
 
         let (mode, context) = (options.mode, context.clone());
         let cron = options.cron.clone().map(|expression| (expression, options.zone.clone()));
-        let handler = Arc::new(Handler {
-            options,
-            callable,
-            pipeline,
-            has_effects,
-            reporter: Arc::clone(&reporter),
-            background_task,
-        });
+        let handler = Arc::new(Handler { options, callable, layers, has_effects, reporter, background_task });
+        let reporter = Arc::clone(&handler.reporter);
         #[cfg(feature = "asyncapi")]
         let operation = {
             let address =
@@ -161,7 +142,7 @@ impl MountContext {
         };
         let supervisor = match mode {
             Mode::Group | Mode::Noack => {
-                Supervisor::new(reporter, move |stop| Group::new(&handler, &context, &keys, stop))
+                Supervisor::new(reporter, move |stop| GroupConsumer::new(&handler, &context, &keys, stop))
             }
             Mode::Cursor => Supervisor::new(reporter, move |stop| Cursor::new(&handler, &context, &keys[0], stop)),
             Mode::Channel(subscription) => {
@@ -201,13 +182,8 @@ fn check_limit(options: &Options, context: &Context) -> Result<(), String> {
 pub(super) fn consumer_name(given: Option<&str>) -> Result<String, Error> {
     match given {
         None => {
-            let host = gethostname::gethostname();
-            Ok(format!(
-                "{}-{}-{:06x}",
-                host.to_string_lossy(),
-                std::process::id(),
-                crate::support::text::random() as u32 >> 8
-            ))
+            let (host, suffix) = (gethostname::gethostname(), crate::support::text::random() as u32 >> 8);
+            Ok(format!("{}-{}-{suffix:06x}", host.to_string_lossy(), std::process::id()))
         }
         Some(name) if name.is_empty() || name == WAITING || name.ends_with(RECOVERY) => Err(Error::InvalidConnection {
             problem: format!("the consumer name {name:?} is empty or reserved; choose another"),

@@ -6,7 +6,7 @@ use tokio::sync::Notify;
 
 use super::mount::{Mount, MountContext};
 use crate::Error;
-use crate::support::sync::lock;
+use crate::support::lock;
 
 pub(super) struct Mounts {
     pub(super) context: MountContext,

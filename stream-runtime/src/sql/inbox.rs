@@ -1,6 +1,5 @@
 //! A transaction around a run, which holds the record of its idempotency key.
 
-use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +9,7 @@ use sqlx::Pool;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::Database;
-use crate::consume::outage::until_ok;
+use crate::consume::drive::outage::until_ok;
 use crate::handler::argument::{Binder, Lent, Provider};
 use crate::handler::call::AlreadyRecorded;
 use crate::handler::effects::Effects;
@@ -69,11 +68,7 @@ impl<D: Database> DerefMut for Inbox<D> {
     }
 }
 
-impl<D: Database> fmt::Debug for Inbox<D> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Inbox").finish_non_exhaustive()
-    }
-}
+crate::support::text::debug_fields!(Inbox<D: Database> {});
 
 struct Shared<D: Database> {
     pool: Pool<D>,
@@ -99,9 +94,9 @@ impl<D: Database> Lent for Inbox<D> {
         let shared = Arc::new(Shared { pool: binder.state::<Pool<D>>()?, names, reporter, writer });
         if let Some(window) = options.inbox_window {
             let shared = Arc::clone(&shared);
-            binder.background_task.set(Some(Arc::new(move || Box::pin(prune(Arc::clone(&shared), window)))));
+            binder.needs.background_task.set(Some(Arc::new(move || Box::pin(prune(Arc::clone(&shared), window)))));
         }
-        binder.has_effects.set(true);
+        binder.needs.effects.set(true);
         let propagated = Arc::clone(binder.propagated);
         Ok(Box::new(move |run| Ok(Opening(Arc::clone(&shared), run.delivery(), run.headers(&propagated)))))
     }

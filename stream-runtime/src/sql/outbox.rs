@@ -4,9 +4,8 @@ use serde::Serialize;
 
 use super::dialect::Dialect;
 use super::{Database, Inbox};
-use crate::codec::{Encode, Fields, Message};
 use crate::store::partitions;
-use crate::{Error, publish};
+use crate::{Encode, Error, Fields, Message, publish};
 
 /// A `sqlx::Transaction` or an [`Inbox`].
 pub trait Transaction: Sealed {}
@@ -59,8 +58,8 @@ pub async fn publish<T: Serialize + ?Sized>(
 
 /// The same for a [`Message`], which keeps its event id if it has one.
 pub async fn send<T: Transaction>(transaction: &mut T, stream: &str, message: Message) -> Result<String, Error> {
-    let message = publish::stamped([message], transaction.headers()).remove(0).with_event_id();
-    publish::check_limits(&message, publish::MAX_ENTRY_BYTES)?;
+    let message =
+        publish::prepare([message.with_event_id()], transaction.headers(), publish::MAX_ENTRY_BYTES, false)?.remove(0);
     T::Database::add(transaction.connection(), stream, message.to_stored()).await?;
     Ok(message.id().unwrap_or_default().to_owned())
 }

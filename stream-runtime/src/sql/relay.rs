@@ -17,12 +17,12 @@ use tokio::time::{Instant, sleep};
 
 use super::Database;
 use crate::Error;
-use crate::consume::outage::until_ok;
-use crate::consume::{Consumer, Context, Task};
+use crate::consume::drive::context::Context;
+use crate::consume::drive::outage::until_ok;
+use crate::consume::drive::supervisor::{Consumer, Task};
 use crate::report::{Outage, Reporter, is_recorded};
 use crate::store::Store;
-use crate::support::stop::Stop;
-use crate::support::sync::lock;
+use crate::support::{Stop, lock};
 
 const PAGE: i64 = 2000;
 const PAGE_BYTES: usize = 4 << 20;

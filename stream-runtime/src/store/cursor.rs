@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use super::Result;
 
-use super::group::outputs::Targets;
-use super::group::{EntryRef, GroupStore, Position, millis};
-use super::keys::StreamKeys;
-use super::reply::{Reply, command};
-use super::script::{Call, lua};
+use super::group::outputs::{OutputList, Targets};
+use super::group::{EntryRef, GroupStore, Position, Settings};
+use super::reply::{Flat, command, replies};
+use super::script::{Argument, Call, Key, arguments, scripts};
 use crate::codec::Outputs;
 use crate::entry::{DeadLetter, Entry, EntryId, Gap};
 use crate::retry::verdict::FailureRecord;
@@ -47,13 +46,13 @@ pub(crate) enum HaltsAt {
     NoGap,
 }
 
-impl HaltsAt {
-    fn as_str(self) -> &'static str {
-        match self {
+impl<S> Argument<S> for HaltsAt {
+    fn add_to(&self, call: &mut Call, _: &S) {
+        call.arg(match self {
             Self::PossibleGap => "possible",
             Self::CertainGap => "certain",
             Self::NoGap => "none",
-        }
+        });
     }
 }
 
@@ -75,8 +74,9 @@ pub(crate) struct GapCheck {
 }
 
 pub(crate) struct CursorFacts {
-    /// The owner's name, and the time since it last saved the position.
-    pub(crate) owner: Option<(String, Duration)>,
+    pub(crate) owner: Option<String>,
+    /// How long its ownership still lasts, in milliseconds. It is negative once that has passed.
+    pub(crate) owned_for: i64,
     pub(crate) halted: bool,
     pub(crate) waiting: Vec<EntryRef>,
     pub(crate) gaps: Vec<Gap>,
@@ -92,43 +92,58 @@ pub(crate) struct Saved {
     pub(crate) is_throttled: bool,
 }
 
+replies! {
+    Gap: |reply| Gap::parse(&reply.text());
+    Saved { is_paused, has_replays, has_staged_outputs, is_throttled }
+    CursorFacts { owner, owned_for, halted, waiting, gaps }
+}
+
+arguments! {
+    for Checkpoint: |it, call, store| (it.epoch, it.position, it.read, it.is_sure).add_to(call, store);
+}
+
 /// A cursor keeps its records, dead letters and replays as a group of its name would.
 #[derive(Clone)]
-pub(crate) struct CursorStore {
-    pub(crate) group: GroupStore,
-    pub(crate) idle: Duration,
+pub(crate) struct CursorStore(pub(crate) GroupStore);
+
+impl std::ops::Deref for CursorStore {
+    type Target = GroupStore;
+
+    fn deref(&self) -> &GroupStore {
+        &self.0
+    }
 }
 
-fn or_nothing(number: Option<u64>) -> String {
-    number.map(|number| number.to_string()).unwrap_or_default()
-}
+/// The epoch, the position, the entries read, the deaths in a row, whether it has halted, and the records.
+type Taken = ((u64, EntryId, Option<u64>, u64, bool), Flat<(EntryRef, FailureRecord)>);
+/// An entry, and how many entries the cursor has read after it.
+type Passed = (EntryRef, Option<u64>);
+/// A dedupe record to write, and for how long.
+type Success = (Key<Option<String>>, Option<Duration>);
 
-/// Gives a script what `cursor_save.lua` takes.
-fn add_checkpoint(mut call: Call, at: Checkpoint) -> Call {
-    call.arg(at.epoch).arg(at.position.to_string()).arg(or_nothing(at.read)).arg(u8::from(at.is_sure));
-    call
+scripts! { impl CursorStore;
+    fn take(connected_for: Duration, was_owner: bool, halts_at: HaltsAt, start: Position, settings: Settings<'_>)
+        -> Option<Taken> = "cursor/take_ownership" with pending, group, ownership, cursor [gaps, info];
+    pub(crate) fn save(at: Checkpoint) -> Option<Saved>
+        = "cursor/checkpoint" with pending, group, ownership, cursor, cursor_save [paused, staged, throttle];
+    pub(crate) fn write_record(at: Checkpoint, entry: EntryRef, record: &FailureRecord, delay: Option<Duration>) -> Option<()>
+        = "cursor/write_record" with pending, group, ownership, cursor, cursor_save;
+    fn pass(at: Checkpoint, entry: Passed, success: Success, letter: &[&DeadLetter]) -> Option<()>
+        = "cursor/complete" with pending, group, ownership, cursor, cursor_save [dead];
+    fn pass_with_outputs(targets: &Targets<'_>, at: Checkpoint, entry: Passed, success: Success, outputs: OutputList<'_>)
+        -> Option<bool> = "cursor/complete_with_outputs" with pending, group, ownership, cursor, schedule, outputs, cursor_save;
+    fn find_gap(at: Checkpoint, halts_at: HaltsAt, only_holes: bool)
+        -> Option<(Option<Gap>, bool, EntryId, Option<u64>, Option<Entry>)>
+        = large "cursor/check_gap" with pending, group, ownership, cursor, cursor_save [gaps];
+    pub(crate) fn leave(at: Checkpoint, was_cancelled: bool) -> Option<()>
+        = "cursor/leave" with pending, group, ownership, cursor, cursor_save;
+    pub(crate) fn is_drained() -> bool = "cursor/is_drained" with pending, group, ownership, cursor [staged];
+    pub(crate) fn inspect() -> CursorFacts = "admin/inspect_cursor" with pending, group, ownership, cursor [gaps];
+    /// Moves the cursor to this id, or with `None` to the latest entry.
+    pub(crate) fn reset(after: Option<EntryId>) -> () = "admin/reset_cursor" with pending, group, ownership, cursor;
 }
 
 impl CursorStore {
-    fn prepare(&self, call: Call) -> Call {
-        self.add_cursor(self.group.prepare(call))
-    }
-
-    /// Gives a script what `ownership.lua` and `cursor.lua` take.
-    fn add_cursor(&self, call: Call) -> Call {
-        let mut call = self.group.add_ownership(call, self.idle);
-        call.key(StreamKeys::new(&self.group.keys.stream).cursors);
-        call
-    }
-
-    fn saving(&self, call: Call, at: Checkpoint) -> Call {
-        add_checkpoint(self.prepare(call), at)
-    }
-
-    async fn run(&self, call: &Call) -> Result<Option<Reply>> {
-        Ok(Some(self.group.run(call).await?).filter(|reply| !reply.is_nil()))
-    }
-
     /// `was_owner` says that an ownership under our name is this process's own, and not that of one that died.
     pub(crate) async fn take_ownership(
         &self,
@@ -137,106 +152,51 @@ impl CursorStore {
         start: Position,
         halts_at: HaltsAt,
     ) -> Result<Option<CursorOwnership>> {
-        let mut call = self.prepare(lua!("cursor/take_ownership" with "pending", "group", "ownership", "cursor"));
-        call.key(&self.group.keys.gaps).arg(millis(connected_for)).arg(u8::from(was_owner)).arg(halts_at.as_str());
-        self.group.add_start_and_settings(&mut call, start, Some(self.idle));
-        Ok(self.run(&call).await?.map(Reply::parts).map(|[epoch, position, state, records]| {
-            let ([read, deaths, halted], position) = (state.parts(), position.id().unwrap_or_default());
-            let record = |(entry_ref, record): (Reply, Reply)| {
-                Some((EntryRef::parse(&entry_ref)?, FailureRecord::parse(record.bytes())))
-            };
-            CursorOwnership {
-                checkpoint: Checkpoint {
-                    epoch: epoch.count(),
-                    position,
-                    read: read.number(),
-                    is_sure: deaths.count() == 0,
-                },
-                deaths: deaths.count(),
-                halted: !halted.is_nil(),
-                records: records.pairs().filter_map(record).collect(),
-            }
+        let taken = self.take(connected_for, was_owner, halts_at, start, Settings(self)).await?;
+        Ok(taken.map(|((epoch, position, read, deaths, halted), records)| {
+            let checkpoint = Checkpoint { epoch, position, read, is_sure: deaths == 0 };
+            CursorOwnership { checkpoint, deaths, halted, records: records.0.into_iter().collect() }
         }))
     }
 
-    pub(crate) async fn save(&self, at: Checkpoint) -> Result<Option<Saved>> {
-        let mut call =
-            self.saving(lua!("cursor/checkpoint" with "pending", "group", "ownership", "cursor", "cursor_save"), at);
-        let keys = &self.group.keys;
-        let reply = self.run(call.key(&keys.paused).key(&keys.staged).key(&keys.throttle)).await?;
-        let flags = reply.map(|reply| reply.parts().map(|flag| flag.count() > 0));
-        Ok(flags.map(|[is_paused, has_replays, has_staged_outputs, is_throttled]| Saved {
-            is_throttled,
-            is_paused,
-            has_replays,
-            has_staged_outputs,
-        }))
-    }
-
-    pub(crate) async fn write_record(
-        &self,
-        at: Checkpoint,
-        entry_ref: EntryRef,
-        record: &FailureRecord,
-        delay: Option<Duration>,
-    ) -> Result<Option<()>> {
-        let mut call =
-            self.saving(lua!("cursor/write_record" with "pending", "group", "ownership", "cursor", "cursor_save"), at);
-        call.arg(entry_ref.to_string()).arg(record.stored()).arg(or_nothing(delay.map(millis)));
-        Ok(self.run(&call).await?.map(drop))
+    fn success(&self, dedupe: Option<(&str, Duration)>) -> Success {
+        (Key(dedupe.map(|(key, _)| self.keys.dedupe(key))), dedupe.map(|(_, window)| window))
     }
 
     /// `dedupe` is the idempotency key of a success, and how long to remember it.
     pub(crate) async fn complete(
         &self,
         at: Checkpoint,
-        entry_ref: EntryRef,
+        entry: EntryRef,
         letter: Option<&DeadLetter>,
         dedupe: Option<(&str, Duration)>,
     ) -> Result<Option<()>> {
-        match (self.complete_at_once(at, entry_ref, letter, dedupe).await, dedupe) {
+        let pass = |dedupe| self.pass(at, (entry, at.after(entry.id).read), self.success(dedupe), letter.as_slice());
+        match (pass(dedupe).await, dedupe) {
             (Err(error), Some((key, window))) if error.wants_one_key() => {
-                self.group.record_successes(&[key], window).await?;
-                self.complete_at_once(at, entry_ref, letter, None).await
+                self.record_successes(&[key], window).await?;
+                pass(None).await
             }
             (passed, _) => passed,
         }
     }
 
-    async fn complete_at_once(
-        &self,
-        at: Checkpoint,
-        entry_ref: EntryRef,
-        letter: Option<&DeadLetter>,
-        dedupe: Option<(&str, Duration)>,
-    ) -> Result<Option<()>> {
-        let mut call =
-            self.saving(lua!("cursor/complete" with "pending", "group", "ownership", "cursor", "cursor_save"), at);
-        call.key(&self.group.keys.dead).arg(entry_ref.to_string()).arg(or_nothing(at.after(entry_ref.id).read));
-        call.key(dedupe.map(|(key, _)| self.group.keys.dedupe(key)))
-            .arg(dedupe.map_or(0, |(_, window)| millis(window)));
-        letter.inspect(|letter| letter.write(|name, value| _ = call.arg(name).arg(value)));
-        Ok(self.run(&call).await?.map(drop))
-    }
-
     /// The same for a success with outputs. Returns whether any was staged.
     pub(crate) async fn complete_with_outputs(
         &self,
-        (at, entry_ref): (Checkpoint, EntryRef),
+        (at, entry): (Checkpoint, EntryRef),
         (outputs, frees_memory): (&Outputs, bool),
         dedupe: Option<(&str, Duration)>,
     ) -> Result<Option<bool>> {
-        let script = |targets: &Targets<'_>| {
-            let call = lua!("cursor/complete_with_outputs" with
-                "pending", "group", "schedule", "outputs", "ownership", "cursor", "cursor_save");
-            let call = targets.declare(self.group.prepare(call), &self.group.keys, frees_memory);
-            let mut call = add_checkpoint(self.add_cursor(call), at);
-            call.arg(entry_ref.to_string()).arg(or_nothing(at.after(entry_ref.id).read));
-            call.key(dedupe.map(|(key, _)| self.group.keys.dedupe(key)));
-            targets.add_outputs(call.arg(dedupe.map_or(0, |(_, window)| millis(window))), outputs);
-            call
-        };
-        Ok(self.group.run_with_outputs(&[outputs], script).await?.number().map(|has_staged| has_staged == 1))
+        let (mut targets, passed) =
+            (Targets::of(&[outputs], self, frees_memory).await, (entry, at.after(entry.id).read));
+        loop {
+            let answer =
+                self.pass_with_outputs(&targets, at, passed, self.success(dedupe), OutputList(&targets, outputs)).await;
+            if !targets.stage_all_after(&answer) {
+                return answer;
+            }
+        }
     }
 
     pub(crate) async fn check_gap(
@@ -245,66 +205,28 @@ impl CursorStore {
         search: GapSearch,
         halts_at: HaltsAt,
     ) -> Result<Option<GapCheck>> {
-        let mut call =
-            self.saving(lua!("cursor/check_gap" with "pending", "group", "ownership", "cursor", "cursor_save"), at);
-        call.key(&self.group.keys.gaps).arg(halts_at.as_str()).arg(u8::from(search == GapSearch::Holes));
-        let reply = Some(call.run(&self.group.store.for_large_replies(), self.group.keys.slot).await?)
-            .filter(|reply| !reply.is_nil());
-        Ok(reply.map(Reply::parts).map(|[gap, has_halted, position, read, next]| {
-            let ([id, fields], position) = (next.parts(), position.id().unwrap_or(at.position));
-            let (gap, next) = (Gap::parse(&gap.text()), id.id().map(|id| fields.into_entry(id)));
-            GapCheck {
-                has_halted: has_halted.count() == 1,
-                gap,
-                checkpoint: Checkpoint { position, read: read.number(), ..at },
-                next,
-            }
+        let found = self.find_gap(at, halts_at, search == GapSearch::Holes).await?;
+        Ok(found.map(|(gap, has_halted, position, read, next)| GapCheck {
+            has_halted,
+            gap,
+            checkpoint: Checkpoint { position, read, ..at },
+            next,
         }))
     }
 
-    pub(crate) async fn leave(&self, at: Checkpoint, cancelled: bool) -> Result<Option<()>> {
-        let mut call =
-            self.saving(lua!("cursor/leave" with "pending", "group", "ownership", "cursor", "cursor_save"), at);
-        Ok(self.run(call.arg(u8::from(cancelled))).await?.map(drop))
-    }
-
     pub(crate) async fn first_replay(&self) -> Result<Option<Entry>> {
-        let first = command!("XRANGE", &self.group.keys.replay, "-", "+", "COUNT", 1);
-        Ok(self.group.store.entries(&self.group.keys.stream, first).await?.pop())
-    }
-
-    pub(crate) async fn is_drained(&self) -> Result<bool> {
-        let mut call = self.prepare(lua!("cursor/is_drained" with "pending", "group", "ownership", "cursor"));
-        Ok(self.group.run(call.key(&self.group.keys.staged)).await?.count() == 1)
-    }
-
-    pub(crate) async fn inspect(&self) -> Result<CursorFacts> {
-        let mut call = self.prepare(lua!("admin/inspect_cursor" with "pending", "group", "ownership", "cursor"));
-        let [now, turn, waiting, gaps] = self.group.run(call.key(&self.group.keys.gaps)).await?.parts();
-        let [owner, until, halted] = turn.parts();
-        let silence = Duration::from_millis((now.count() + millis(self.idle)).saturating_sub(until.count()));
-        Ok(CursorFacts {
-            owner: (!owner.is_nil()).then(|| (owner.text(), silence)),
-            halted: !halted.is_nil(),
-            waiting: waiting.items().filter_map(|entry_ref| EntryRef::parse(&entry_ref)).collect(),
-            gaps: gaps.items().filter_map(|gap| Gap::parse(&gap.text())).collect(),
-        })
-    }
-
-    /// Moves the cursor to this id, or with `None` to the latest entry.
-    pub(crate) async fn reset(&self, after: Option<EntryId>) -> Result<()> {
-        let mut call = self.prepare(lua!("admin/reset_cursor" with "pending", "group", "ownership", "cursor"));
-        self.group.run(call.arg(after.map_or("$".to_owned(), |id| id.to_string()))).await.map(drop)
+        let first = command!("XRANGE", &self.keys.replay, "-", "+", "COUNT", 1);
+        Ok(self.store.entries(&self.keys.stream, first).await?.pop())
     }
 
     pub(crate) async fn clear_gaps(&self) -> Result<()> {
-        self.group.store.run(self.group.keys.slot, command!("DEL", &self.group.keys.gaps)).await.map(drop)
+        self.ask(command!("DEL", &self.keys.gaps)).await
     }
 
     /// Deletes the cursor, but not its dead letters.
     pub(crate) async fn remove(&self) -> Result<()> {
-        let (store, keys) = (&self.group.store, &self.group.keys);
-        store.run(keys.slot, command!("HDEL", StreamKeys::new(&keys.stream).cursors, &keys.group)).await?;
-        store.run(keys.slot, command!("DEL", &keys.ownership, &keys.gaps, &keys.retry, &keys.errors)).await.map(drop)
+        let keys = &self.keys;
+        self.ask::<()>(command!("HDEL", &keys.cursors, &keys.group)).await?;
+        self.ask(command!("DEL", &keys.ownership, &keys.gaps, &keys.retry, &keys.errors)).await
     }
 }

@@ -15,21 +15,8 @@ const WITHOUT_A_CODE: [(&str, &str); 3] = [
 /// Redis gives these before it runs a command, and they end without anybody's help. `NOAUTH` is among them since it
 /// means an expired token here, and a new connection logs in again. All others last, such as `OOM`, `MISCONF`,
 /// `NOPERM` and `WRONGTYPE`.
-const TEMPORARY: [&str; 13] = [
-    "LOADING",
-    "BUSY",
-    "READONLY",
-    "MASTERDOWN",
-    "NOREPLICAS",
-    "UNBLOCKED",
-    "REDIRECT",
-    "CLUSTERDOWN",
-    "TRYAGAIN",
-    "MOVED",
-    "ASK",
-    "MAXCLIENTS",
-    "NOAUTH",
-];
+const TEMPORARY: &str = "LOADING BUSY READONLY MASTERDOWN NOREPLICAS UNBLOCKED REDIRECT CLUSTERDOWN TRYAGAIN MOVED ASK \
+                         MAXCLIENTS NOAUTH";
 /// Inside a script an ACL's refusal is a plain `ERR`, in the words of Redis 7.2 and of earlier versions.
 const DENIED_IN_SCRIPT: [&str; 2] = ["ACL failure in script", "The user executing the script"];
 
@@ -118,7 +105,7 @@ impl StoreError {
 
     /// Whether the command certainly did not run, and may well succeed in a moment.
     pub(crate) fn is_temporary(&self) -> bool {
-        self.cause == Cause::Unreachable || TEMPORARY.contains(&self.code())
+        self.cause == Cause::Unreachable || TEMPORARY.split(' ').any(|code| code == self.code())
     }
 
     /// Whether the same command may well succeed in a moment, though it may have run already.

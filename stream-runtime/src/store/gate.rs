@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use super::group::{EntryRef, GroupStore, Owner, millis};
-use super::keys::{self, FlowKey};
-use super::reply::command;
-use super::script::lua;
+use super::group::{EntryRef, GroupStore};
+use super::reply::{command, replies};
+use super::script::{Key, scripts};
 use super::{Result, Store};
 
 /// A request for start times under a rate.
@@ -63,77 +62,63 @@ pub(crate) enum EntriesLeft {
     Untried,
 }
 
+replies! {
+    EntriesLeft [b"none" => None, b"tried" => OnlyTried, b"untried" => Untried]
+    BreakerAnswer: |reply| {
+        let (answer, wait, failed_trials) = reply.read::<(String, _, Option<u32>)>()?;
+        let open = Self::Open { wait, failed_trials: failed_trials.unwrap_or(0) };
+        let answers = [("closed", Self::Closed), ("opened", Self::OpenedByUs), ("open", open), ("skip", Self::Skip), ("granted", Self::Granted)];
+        answers.into_iter().find_map(|(word, meaning)| (word == answer).then_some(meaning))
+    };
+}
+
+scripts! { impl Store;
+    /// Its times are in microseconds.
+    fn reserve_starts(rate: Key<&str>, interval: f64, count: u64, least_wait: u64, most_wait: u64) -> (u64, u64, bool)
+        = "gate/reserve" with expiring;
+    fn extend_throttle(throttle: Key<&str>, at_least: Duration) -> Duration = "gate/throttle" with expiring;
+}
+
+scripts! { impl GroupStore;
+    pub(crate) fn record_wait(limit_throttle_key: &str, reason: &str) -> () = "gate/record_wait" with expiring [gate];
+    fn step(process: &str, trial_lease: Duration, step: &str) -> BreakerAnswer = "gate/breaker" with expiring [breaker];
+    pub(crate) fn entries_left() -> EntriesLeft = "gate/find_untried" with pending, group [tried];
+    pub(crate) fn mark_tried(entry: EntryRef) -> () = "gate/mark_tried" [tried];
+}
+
 impl Store {
     pub(crate) async fn reserve(&self, rate_key: &str, wanted: Reservation) -> Result<Reserved> {
-        let mut call = lua!("gate/reserve" with "expiring");
-        call.key(rate_key).arg(wanted.interval.as_secs_f64() * 1e6).arg(wanted.count);
-        call.arg(wanted.least_wait.as_micros() as u64).arg(wanted.most_wait.as_micros() as u64);
-        let [now, first, is_granted] = call.run(self, keys::slot(rate_key)).await?.parts().map(|part| part.count());
-        Ok(Reserved {
-            now: Duration::from_micros(now),
-            first: Duration::from_micros(first),
-            is_granted: is_granted == 1,
-        })
+        let [least_wait, most_wait] = [wanted.least_wait, wanted.most_wait].map(|wait| wait.as_micros() as u64);
+        let interval = wanted.interval.as_secs_f64() * 1e6;
+        let (now, first, is_granted) =
+            self.reserve_starts(Key(rate_key), interval, wanted.count.into(), least_wait, most_wait).await?;
+        Ok(Reserved { now: Duration::from_micros(now), first: Duration::from_micros(first), is_granted })
     }
 
     /// Makes a throttle last for at least this time, and returns how long it lasts. With zero it only reads.
     pub(crate) async fn throttle(&self, key: &str, at_least: Duration) -> Result<Duration> {
-        let mut call = lua!("gate/throttle" with "expiring");
-        let left = call.key(key).arg(millis(at_least)).run(self, keys::slot(key)).await?;
-        Ok(Duration::from_millis(left.count()))
+        self.extend_throttle(Key(key), at_least).await
     }
 }
 
 impl GroupStore {
-    pub(crate) async fn record_wait(&self, limit_throttle_key: &str, reason: &str) -> Result<()> {
-        let mut call = lua!("gate/record_wait" with "expiring");
-        self.run(call.key(self.keys.flow(FlowKey::Gate)).arg(limit_throttle_key).arg(reason)).await.map(drop)
-    }
-
     /// A group with partitions has its breaker beside the first.
     pub(crate) async fn step_breaker(&self, step: BreakerStep, trial_lease: Duration) -> Result<BreakerAnswer> {
         let words = ["look", "open", "close", "untried", "tried", "only_tried", "renew", "failed", "release"];
-        let mut call = lua!("gate/breaker" with "expiring");
-        call.key(self.keys.flow(FlowKey::Breaker)).arg(self.name(Owner::Reader)).arg(millis(trial_lease));
-        let [answer, wait, failed_trials] = self.run(call.arg(words[step as usize])).await?.parts();
-        Ok(match answer.bytes() {
-            b"opened" => BreakerAnswer::OpenedByUs,
-            b"open" => BreakerAnswer::Open {
-                wait: Duration::from_millis(wait.count()),
-                failed_trials: failed_trials.count() as u32,
-            },
-            b"skip" => BreakerAnswer::Skip,
-            b"granted" => BreakerAnswer::Granted,
-            _ => BreakerAnswer::Closed,
-        })
-    }
-
-    pub(crate) async fn entries_left(&self) -> Result<EntriesLeft> {
-        let mut call = self.prepare(lua!("gate/find_untried" with "pending", "group"));
-        Ok(match self.run(call.key(self.keys.flow(FlowKey::Tried))).await?.bytes() {
-            b"none" => EntriesLeft::None,
-            b"tried" => EntriesLeft::OnlyTried,
-            _ => EntriesLeft::Untried,
-        })
+        self.step(self.process(), trial_lease, words[step as usize]).await
     }
 
     /// How many entries wait, for a due time or behind their order key.
     pub(crate) async fn count_waiting(&self) -> Result<u64> {
-        let count = async |key| self.store.run(self.keys.slot, command!("ZCARD", key)).await.map(|count| count.count());
+        let count = |key| self.ask::<u64>(command!("ZCARD", key));
         Ok(count(&self.keys.retry).await?.max(count(&self.keys.order).await?))
     }
 
     pub(crate) async fn was_tried(&self, entry_ref: EntryRef) -> Result<bool> {
-        let score = command!("ZSCORE", self.keys.flow(FlowKey::Tried), entry_ref.to_string());
-        Ok(!self.store.run(self.keys.slot, score).await?.is_nil())
-    }
-
-    pub(crate) async fn mark_tried(&self, entry_ref: EntryRef) -> Result<()> {
-        let mut call = lua!("gate/mark_tried");
-        self.run(call.key(self.keys.flow(FlowKey::Tried)).arg(entry_ref.to_string())).await.map(drop)
+        Ok(self.ask::<Option<()>>(command!("ZSCORE", &self.keys.tried, entry_ref.to_string())).await?.is_some())
     }
 
     pub(crate) async fn forget_tried(&self) -> Result<()> {
-        self.store.run(self.keys.slot, command!("DEL", self.keys.flow(FlowKey::Tried))).await.map(drop)
+        self.ask(command!("DEL", &self.keys.tried)).await
     }
 }

@@ -1,5 +1,6 @@
 //! The names of a stream's companion keys. All lie in the stream's Cluster slot.
 
+use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use super::partitions::Partition;
@@ -12,12 +13,13 @@ pub(super) const MAX_KEY_BYTES: usize = 4096;
 const KEPT_BYTES: usize = 4000;
 
 /// A name as a key that every host takes. No escaped text has `%#`, so this is no other name's key.
-pub(super) fn shortened(name: String) -> String {
-    if name.len() <= MAX_KEY_BYTES {
-        return name;
+pub(super) fn shortened<'a>(name: impl Into<Cow<'a, str>>) -> Cow<'a, str> {
+    match name.into() {
+        name if name.len() <= MAX_KEY_BYTES => name,
+        name => {
+            format!("{}%#{}", text::cut(name.to_string(), KEPT_BYTES), sha1_smol::Sha1::from(&*name).digest()).into()
+        }
     }
-    let digest = sha1_smol::Sha1::from(&name).digest();
-    format!("{}%#{digest}", text::cut(name, KEPT_BYTES))
 }
 
 fn hash_tag(key: &str) -> Option<&str> {
@@ -123,7 +125,7 @@ pub(crate) struct LimitKeys {
 
 impl LimitKeys {
     pub(crate) fn new(limit: &str) -> Self {
-        let [rate, throttle] = ["limit=rate", "limit=throttle"].map(|last| shortened(prefix(limit) + last));
+        let [rate, throttle] = ["limit=rate", "limit=throttle"].map(|last| shortened(prefix(limit) + last).into());
         Self { rate, throttle }
     }
 }
@@ -134,93 +136,57 @@ fn as_segment(text: &str) -> String {
     if escaped.contains(['{', '}']) { escaped.replace('{', "%7B").replace('}', "%7D") } else { escaped }
 }
 
-/// The keys of one stream and one group.
-#[derive(Clone, Debug)]
-pub(crate) struct Keys {
-    pub(crate) stream: String,
-    pub(crate) group: String,
-    pub(crate) slot: u16,
-    /// Its number, if the stream is a partition.
-    pub(crate) partition: Option<u32>,
-    pub(crate) dead: String,
-    pub(crate) replay: String,
-    pub(super) retry: String,
-    pub(super) errors: String,
-    pub(super) paused: String,
-    pub(super) info: String,
-    pub(super) ownership: String,
-    pub(super) gaps: String,
-    pub(super) holders: String,
-    pub(super) order: String,
-    pub(super) owner_candidates: String,
-    /// The targets for which outputs are staged. The names of their staging streams begin with this and `=`.
-    pub(crate) staged: String,
-    pub(super) staging: String,
-    dedupe: String,
-    pub(crate) throttle: String,
+/// Declares each key of a group once, with the end of its name.
+macro_rules! group_keys {
+    ($($field:ident = $suffix:literal),+) => {
+        const SUFFIXES: &[&str] = &[$($suffix),+];
+
+        /// The keys of one stream and one group.
+        #[derive(Clone, Debug)]
+        pub(crate) struct Keys {
+            pub(crate) stream: String,
+            pub(crate) group: String,
+            pub(crate) slot: u16,
+            /// Its number, if the stream is a partition.
+            pub(crate) partition: Option<u32>,
+            pub(crate) dead: String,
+            pub(super) cursors: String,
+            $(pub(crate) $field: String,)+
+        }
+
+        impl Keys {
+            pub(crate) fn new(stream: &str, group: &str, dead: Option<&str>) -> Self {
+                let base = prefix(stream) + &escape_colons(group);
+                Self {
+                    stream: stream.to_owned(),
+                    group: group.to_owned(),
+                    slot: slot(stream),
+                    partition: Partition::parse(stream).map(|partition| partition.index),
+                    dead: dead.map_or_else(|| format!("{base}:dead"), str::to_owned),
+                    cursors: StreamKeys::new(stream).cursors,
+                    $($field: format!("{base}:{}", $suffix),)+
+                }
+            }
+        }
+    };
 }
 
-/// The keys of a group that only handlers with a rate, a limit, a breaker or `fair_by` write.
-#[derive(Clone, Copy)]
-pub(crate) enum FlowKey {
-    Rate,
-    Gate,
-    Breaker,
-    Tried,
-    Turns,
-}
-
-impl FlowKey {
-    const ALL: [Self; 5] = [Self::Rate, Self::Gate, Self::Breaker, Self::Tried, Self::Turns];
+group_keys! {
+    replay = "replay", retry = "retry", errors = "errors", order = "order", turns = "turns",
+    holders = "holders", dedupe = "dedupe=", staged = "staged", staging = "staging",
+    info = "info", ownership = "turn", owner_candidates = "sharers", dealing = "dealing", gaps = "gaps",
+    paused = "paused", throttle = "throttle", rate = "rate", gate = "gate", breaker = "breaker", tried = "tried"
 }
 
 impl Keys {
-    pub(crate) fn new(stream: &str, group: &str, dead: Option<&str>) -> Self {
-        let base = prefix(stream) + &escape_colons(group);
-        let key = |suffix| format!("{base}:{suffix}");
-        Self {
-            stream: stream.to_owned(),
-            group: group.to_owned(),
-            slot: slot(stream),
-            partition: Partition::parse(stream).map(|partition| partition.index),
-            dead: dead.map_or_else(|| key("dead"), str::to_owned),
-            replay: key("replay"),
-            retry: key("retry"),
-            errors: key("errors"),
-            paused: key("paused"),
-            info: key("info"),
-            ownership: key("turn"),
-            gaps: key("gaps"),
-            holders: key("holders"),
-            order: key("order"),
-            owner_candidates: key("sharers"),
-            staged: key("staged"),
-            staging: key("staging"),
-            dedupe: key("dedupe="),
-            throttle: key("throttle"),
-        }
-    }
-
-    pub(crate) fn flow(&self, key: FlowKey) -> String {
-        let suffix = ["rate", "gate", "breaker", "tried", "turns"][key as usize];
-        format!("{}{}:{suffix}", prefix(&self.stream), escape_colons(&self.group))
-    }
-
     /// Whether a dead-letter stream of this name would take the place of another key of ours.
     pub(crate) fn clashes_with(&self, name: &str) -> bool {
-        let Self {
-            stream, replay, retry, errors, paused, info, ownership, gaps, holders, order, owner_candidates, ..
-        } = self;
-        [stream, replay, retry, errors, paused, info, ownership, gaps, holders, order, owner_candidates]
-            .iter()
-            .chain(&[&self.staged, &self.staging])
-            .any(|key| *key == name)
-            || name == self.throttle
-            || FlowKey::ALL.into_iter().any(|key| self.flow(key) == name)
+        let suffix = name.strip_prefix(self.info.trim_end_matches("info"));
+        name == self.stream || suffix.is_some_and(|suffix| SUFFIXES.contains(&suffix))
     }
 
     pub(super) fn staging_stream(&self, target: &str) -> String {
-        shortened(format!("{}={}", self.staged, as_segment(target)))
+        shortened(format!("{}={}", self.staged, as_segment(target))).into()
     }
 
     /// Whether the names of the stream and the group leave room for the rest of each key.
@@ -230,7 +196,7 @@ impl Keys {
 
     /// The key of a dedupe record.
     pub(super) fn dedupe(&self, idempotency_key: &str) -> String {
-        shortened(self.dedupe_name(idempotency_key))
+        shortened(self.dedupe_name(idempotency_key)).into()
     }
 
     /// The name of a dedupe record, which may be too long for a key.

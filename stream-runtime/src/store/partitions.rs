@@ -9,7 +9,7 @@ use super::keys::{self, SLOTS, StreamKeys};
 use super::reply::command;
 use super::{Cause, Result, Store, StoreError};
 use crate::Error;
-use crate::support::sync::lock;
+use crate::support::lock;
 
 pub(crate) const MAX_PARTITIONS: u32 = 256;
 /// How long to go without checking the recorded number of partitions again.
@@ -58,10 +58,7 @@ pub(super) type CheckedCounts = Mutex<HashMap<(String, u32), Instant>>;
 impl Store {
     pub(crate) async fn partition_count(&self, stream: &str) -> Result<Option<u32>> {
         let count = self.run(keys::slot(stream), command!("GET", StreamKeys::new(stream).partitions)).await?;
-        Ok(count
-            .number()
-            .and_then(|count| u32::try_from(count).ok())
-            .filter(|count| (1..=MAX_PARTITIONS).contains(count)))
+        Ok(count.number().filter(|count| (1..=MAX_PARTITIONS).contains(count)))
     }
 
     /// If this is a partition's name, records their number or checks it against the record.
@@ -81,7 +78,7 @@ impl Store {
                 (_, recorded) => Ok(recorded),
             }
         };
-        match asking.await.map(|recorded| recorded.number()) {
+        match asking.await.map(|recorded| recorded.number::<u64>()) {
             Ok(Some(recorded)) if recorded != u64::from(count) => {
                 let problem = format!(
                     "the stream {:?} has {recorded} partitions, and this program says {count}; \
@@ -96,7 +93,7 @@ impl Store {
             }
             Ok(_) => {}
             // An outage of the record's node must not stall other partitions. One that exists has been checked before.
-            Err(_) if agreed.is_some() || self.run(keys::slot(name), command!("EXISTS", name)).await?.count() == 1 => {}
+            Err(_) if agreed.is_some() || self.ask(keys::slot(name), command!("EXISTS", name)).await? => {}
             Err(error) => return Err(error),
         }
         lock(&self.checked_counts).insert(subject, Instant::now());

@@ -2,35 +2,17 @@
 
 use std::time::Duration;
 
-use super::group::{SCRIPT_BYTES, SCRIPT_PAGE, millis};
+use super::group::{SCRIPT_BYTES, SCRIPT_PAGE};
 use super::keys::{self, ScheduleKeys};
-use super::reply::{Reply, command};
-use super::script::{Call, lua};
+use super::publish::patiently;
+use super::reply::{Flat, FromReply, PackedFields, command, replies};
+use super::script::{Key, scripts};
 use super::{Result, Store, StoreError};
 use crate::codec::Action;
-use crate::entry::Entry;
+use crate::entry::{Entry, EntryId};
 
 /// Every consumer of a stream moves a message within about a second.
 const OVERDUE_AFTER: Duration = Duration::from_secs(5);
-
-/// What a poll can tell about a stream's scheduled messages.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Scheduled {
-    Nothing,
-    DueSoon,
-    Later,
-}
-
-impl Scheduled {
-    /// From how many of its two polled keys exist.
-    pub(super) fn from_count(keys: u64) -> Self {
-        match keys {
-            0 => Self::Nothing,
-            1 => Self::DueSoon,
-            _ => Self::Later,
-        }
-    }
-}
 
 /// A cron as Redis has recorded it. Times are Unix milliseconds.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -49,40 +31,48 @@ pub(crate) struct ScheduleFacts {
     pub(crate) cron: Option<CronRecord>,
 }
 
-fn cron_record(reply: Reply) -> Option<CronRecord> {
-    let [expression, zone, last, next] = reply.parts();
-    let record =
-        CronRecord { expression: expression.text(), zone: zone.text(), last: last.number(), next: next.number() };
-    (!expression.is_nil()).then_some(record)
+replies! {
+    CronRecord { expression, zone, last, next }
+    ScheduleFacts { scheduled, overdue, cron }
 }
 
 #[derive(Clone)]
 pub(crate) struct ScheduleStore {
     pub(crate) store: Store,
     pub(crate) stream: String,
+    keys: ScheduleKeys,
+}
+
+impl AsRef<Store> for ScheduleStore {
+    fn as_ref(&self) -> &Store {
+        &self.store
+    }
+}
+
+scripts! { impl ScheduleStore;
+    fn apply(action: &Action) -> bool = "schedule/change" with schedule [times, messages, quiet];
+    fn move_messages(stream: Key<&str>, most: usize, most_bytes: usize, takes_all: bool, only: &[&str])
+        -> (u64, Option<Duration>) = "schedule/move" with schedule [times, messages, quiet];
+    fn count(overdue_after: Duration) -> ScheduleFacts = "schedule/inspect" [times, cron];
+    fn read_packed(key: &str) -> (u64, Option<u64>, Option<PackedFields>) = "schedule/read" [times, messages];
+    #[cfg(feature = "cron")]
+    fn record_tick(stream: Key<&str>, expected: Option<u64>, record: (Option<u64>, &str, &str, Option<u64>), tick: &[(u64, u64)])
+        -> bool = "schedule/tick" [cron];
 }
 
 impl ScheduleStore {
     pub(crate) fn new(store: &Store, stream: &str) -> Self {
-        Self { store: store.clone(), stream: stream.to_owned() }
+        Self { store: store.clone(), stream: stream.to_owned(), keys: ScheduleKeys::new(stream) }
     }
 
-    fn keys(&self) -> ScheduleKeys {
-        ScheduleKeys::new(&self.stream)
-    }
-
-    async fn ask(&self, command: redis::Cmd) -> Result<Reply> {
-        self.store.run(keys::slot(&self.stream), command).await
-    }
-
-    async fn run(&self, call: &Call) -> Result<Reply> {
-        call.run(&self.store, keys::slot(&self.stream)).await
+    async fn ask<R: FromReply>(&self, command: redis::Cmd) -> Result<R> {
+        self.store.ask(keys::slot(&self.stream), command).await
     }
 
     /// The clock of the stream's node, in Unix milliseconds.
     pub(crate) async fn now(&self) -> Result<u64> {
-        let [seconds, micros] = self.ask(command!("TIME")).await?.parts();
-        Ok(seconds.count().saturating_mul(1000).saturating_add(micros.count() / 1000))
+        let (seconds, micros): (u64, u64) = self.ask(command!("TIME")).await?;
+        Ok(seconds.saturating_mul(1000).saturating_add(micros / 1000))
     }
 
     /// Returns whether a message was cancelled. An error comes with whether the change may have been made.
@@ -90,84 +80,55 @@ impl ScheduleStore {
     /// It is not sent again after a lost reply, since its message may have been added or replaced by then.
     pub(crate) async fn change(&self, action: &Action) -> std::result::Result<bool, (StoreError, bool)> {
         self.store.check_partition_count_patiently(&self.stream).await.map_err(|error| (error, false))?;
-        let mut call = lua!("schedule/change" with "schedule");
-        call.key(&self.keys().for_script()).action(action);
-        Ok(self.store.run_until_answered(&call, keys::slot(&self.stream), Duration::ZERO).await?.count() == 1)
-    }
-
-    pub(crate) async fn poll(&self) -> Result<Scheduled> {
-        let ScheduleKeys { times, quiet, .. } = self.keys();
-        Ok(Scheduled::from_count(self.ask(command!("EXISTS", times, quiet)).await?.count()))
+        patiently(Duration::ZERO, || self.apply(action)).await
     }
 
     /// Adds a page of the messages that are due, or with `takes_all` of any. Returns how many, and the time until the
     /// next is due.
     pub(crate) async fn move_due(&self, takes_all: bool) -> Result<(u64, Option<Duration>)> {
-        self.move_messages(takes_all, None).await
+        self.move_messages(Key(&self.stream), SCRIPT_PAGE, SCRIPT_BYTES, takes_all, &[]).await
     }
 
     /// Returns whether there was such a message.
     pub(crate) async fn send_now(&self, key: &str) -> Result<bool> {
-        Ok(self.move_messages(true, Some(key)).await?.0 == 1)
-    }
-
-    async fn move_messages(&self, takes_all: bool, only: Option<&str>) -> Result<(u64, Option<Duration>)> {
-        let mut call = lua!("schedule/move" with "schedule");
-        call.key(&self.stream).key(&self.keys().for_script()).arg((
-            SCRIPT_PAGE,
-            SCRIPT_BYTES,
-            u8::from(takes_all),
-            only,
-        ));
-        let [added, wait] = self.run(&call).await?.parts();
-        Ok((added.count(), wait.number().map(Duration::from_millis)))
+        Ok(self.move_messages(Key(&self.stream), 1, SCRIPT_BYTES, true, &[key]).await?.0 == 1)
     }
 
     pub(crate) async fn inspect(&self) -> Result<ScheduleFacts> {
-        let (mut call, keys) = (lua!("schedule/inspect"), self.keys());
-        let [scheduled, overdue, cron] =
-            self.run(call.key(keys.times).key(keys.cron).arg(millis(OVERDUE_AFTER))).await?.parts();
-        Ok(ScheduleFacts { scheduled: scheduled.count(), overdue: overdue.count(), cron: cron_record(cron) })
+        self.count(OVERDUE_AFTER).await
     }
 
-    /// The due times and keys of `count` messages, after the first `skipped`.
-    pub(crate) async fn list(&self, skipped: usize, count: usize) -> Result<Vec<(u64, String)>> {
-        let listing =
-            self.ask(command!("ZRANGE", self.keys().times, skipped, skipped + count - 1, "WITHSCORES")).await?;
-        Ok(listing.pairs().map(|(key, due)| (due.count(), key.text())).collect())
+    /// The keys and due times of `count` messages, after the first `skipped`.
+    pub(crate) async fn list(&self, skipped: usize, count: usize) -> Result<Vec<(String, u64)>> {
+        Ok(self
+            .ask::<Flat<_>>(command!("ZRANGE", &self.keys.times, skipped, skipped + count - 1, "WITHSCORES"))
+            .await?
+            .0)
     }
 
     /// The server's time, and a message's due time and fields.
     pub(crate) async fn read(&self, key: &str) -> Result<Option<(u64, u64, Entry)>> {
-        let (mut call, keys) = (lua!("schedule/read"), self.keys());
-        let [now, due, fields] = self.run(call.key(keys.times).key(keys.messages).arg(key)).await?.parts();
-        Ok(due.number().zip(fields.unpack_message()).map(|(due, entry)| (now.count(), due, entry)))
+        let (now, due, fields) = self.read_packed(key).await?;
+        Ok(due.zip(fields).map(|(due, fields)| (now, due, fields.with_id(EntryId::ZERO))))
     }
 
     /// Adds a tick that is none of the cron's own.
-    pub(crate) async fn fire(&self) -> Result<crate::EntryId> {
-        let time = self.now().await?;
-        Ok(self.ask(command!("XADD", &self.stream, "*", "time", time, "missed", 0)).await?.id().unwrap_or_default())
+    pub(crate) async fn fire(&self) -> Result<EntryId> {
+        self.ask(command!("XADD", &self.stream, "*", "time", self.now().await?, "missed", 0)).await
     }
-}
 
-#[cfg(feature = "cron")]
-impl ScheduleStore {
+    #[cfg(feature = "cron")]
     pub(crate) async fn read_cron(&self) -> Result<Option<CronRecord>> {
-        self.ask(command!("HMGET", self.keys().cron, "expression", "zone", "reached", "next")).await.map(cron_record)
+        let (expression, zone, last, next): (Option<_>, Option<_>, Option<String>, Option<String>) =
+            self.ask(command!("HMGET", &self.keys.cron, "expression", "zone", "reached", "next")).await?;
+        let [last, next] = [last, next].map(|time| time?.parse().ok());
+        Ok(expression.zip(zone).map(|(expression, zone)| CronRecord { expression, zone, last, next }))
     }
 
     /// Writes the record, and adds a tick with this time and count of missed ones, if the cron is still at `earlier`.
-    pub(crate) async fn tick(
-        &self,
-        earlier: Option<u64>,
-        record: &CronRecord,
-        tick: Option<(u64, u64)>,
-    ) -> Result<bool> {
-        let (mut call, text) =
-            (lua!("schedule/tick"), |time: Option<u64>| time.map(|it| it.to_string()).unwrap_or_default());
-        call.key(&self.stream).key(self.keys().cron);
-        call.arg((text(earlier), text(record.last), &record.expression, &record.zone, text(record.next), tick));
-        Ok(self.run(&call).await?.count() == 1)
+    #[cfg(feature = "cron")]
+    pub(crate) async fn tick(&self, earlier: Option<u64>, it: &CronRecord, tick: Option<(u64, u64)>) -> Result<bool> {
+        self.record_tick(Key(&self.stream), earlier, (it.last, &it.expression, &it.zone, it.next), tick.as_slice())
+            .await
     }
 }

@@ -23,6 +23,20 @@ pub fn hex(value: &[u8]) -> String {
     value.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
+/// Reads a duration as people write it. An error is the end of a sentence that begins with what it was given for.
+#[allow(unreachable_pub, reason = "only some features export it")]
+pub fn parse_duration(text: &str) -> Result<std::time::Duration, String> {
+    let text = text.trim();
+    if text.parse::<f64>().is_ok() {
+        return Err(format!("needs a unit: write \"{text}s\" or \"{text}ms\""));
+    } else if text.contains('M') {
+        // Elsewhere a capital M means months.
+        return Err("has an unclear unit: write minutes as \"m\", and milliseconds as \"ms\"".to_owned());
+    }
+    let parsed = humantime::parse_duration(&text.to_lowercase());
+    parsed.map_err(|_| format!("is {text:?}; write a duration like \"500ms\", \"60s\", \"5m\" or \"1h 30m\""))
+}
+
 /// The start of a value, quoted and with control characters escaped.
 pub(crate) fn excerpt(value: &[u8]) -> String {
     format!("{:?}", cut(String::from_utf8_lossy(&value[..value.len().min(64)]).into_owned(), 48))
@@ -37,6 +51,18 @@ pub(crate) fn random() -> u64 {
 pub(crate) fn random_id() -> String {
     format!("{:016x}{:016x}", random(), random())
 }
+
+/// Implements `Debug` with only these fields, since the others may hold a password or a payload.
+macro_rules! debug_fields {
+    ($type:ident $(<$($generic:ident $(: $bound:path)?),+>)? { $($field:ident),* }) => {
+        impl$(<$($generic $(: $bound)?),+>)? std::fmt::Debug for $type$(<$($generic),+>)? {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_struct(stringify!($type))$(.field(stringify!($field), &self.$field))*.finish_non_exhaustive()
+            }
+        }
+    };
+}
+pub(crate) use debug_fields;
 
 #[cfg(test)]
 mod tests {

@@ -56,6 +56,7 @@ fn the_fixture_has_every_key_that_this_version_writes_and_the_manual_lists() {
     let waiting = |stream| block_on(rig.admin().status(stream)).unwrap().groups.first().map(|group| group.waiting);
     until("entries wait", || (waiting("bookings"), waiting("transfers")) == (Some(1), Some(2)));
     until("both partitions are owned", || rig.ask::<Vec<String>>("KEYS *transfers*:turn").len() == 2);
+    until("the dealing of partitions is over", || rig.ask::<Vec<String>>("KEYS *:dealing").is_empty());
     rig.run("SAVE");
     keep("redis.rdb", std::fs::read(rig.ask::<(String, String)>("CONFIG GET dir").1 + "/dump.rdb").unwrap());
 

@@ -110,6 +110,8 @@ pub fn entries(rng: &mut Rng, count: u64, may_have_poison: bool) -> Vec<Planned>
             _ => Fate::Good,
         };
         let sleep = match rng.u16(..1000) {
+            // Entries and their copies then arrive during a retry.
+            0..400 if matches!(fate, Fate::SucceedsAfter(_)) => 200,
             _ if fate != Fate::Good => 0,
             0..3 => 1800,
             3..120 => 10,

@@ -7,9 +7,8 @@ use std::hash::BuildHasher;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::path;
-use crate::codec::CodecError;
-use crate::entry::Entry;
 use crate::support::text;
+use crate::{CodecError, Entry};
 
 /// The most names that one entry has tried, since each takes several decodings.
 const MAX_TRIED: usize = 32;

@@ -6,9 +6,9 @@ use crate::entry::EntryId;
 use crate::retry::verdict::FailureRecord;
 use crate::store::Result;
 use crate::store::group::{EntryRef, GroupStore};
-use crate::store::keys::{self, FlowKey};
-use crate::store::reply::{Reply, command};
-use crate::store::script::lua;
+use crate::store::keys;
+use crate::store::reply::{Flat, command, replies};
+use crate::store::script::scripts;
 
 /// How many of the oldest pending entries are checked for being still there.
 const SAMPLE: usize = 100;
@@ -64,62 +64,45 @@ pub(crate) enum Due {
     InTurn,
 }
 
+replies! {
+    ConsumerFacts { name, pending, silence, idle }
+    GroupFacts {
+        dead, idle, paused, known, owner, consumers, pending, oldest_pending, deleted, replaying, wrong_types,
+        has_staged_outputs, has_gate_keys
+    }
+}
+
+scripts! { impl GroupStore;
+    fn read_group(sample: usize, default_dead: &str) -> GroupFacts
+        = "admin/inspect_group" with pending, group, terms [paused, ownership, staged, throttle, gate, breaker, turns];
+    fn read_gate(most_keys: usize) -> (Option<String>, Option<String>, bool, u64, Flat<(String, u64)>)
+        = "admin/inspect_gate" with pending, group, turns [gate, breaker];
+    fn read_records(entries: &[EntryRef]) -> (i64, Vec<(Option<FailureRecord>, Option<i64>)>)
+        = "admin/read_records" with pending, group;
+    /// Returns the word that says what it has done.
+    pub(crate) fn retry_now(id: EntryId, is_forced: bool) -> String = "admin/retry_now" with pending, group, terms;
+}
+
 impl GroupStore {
     pub(crate) async fn inspect(&self) -> Result<GroupFacts> {
-        let mut call = self.prepare(lua!("admin/inspect_group" with "pending", "group", "terms"));
-        call.key(&self.keys.info).key(&self.keys.paused).key(&self.keys.ownership).key(&self.keys.staged).arg(SAMPLE);
-        call.key(&self.keys.throttle)
-            .key(&[FlowKey::Gate, FlowKey::Breaker, FlowKey::Turns].map(|it| self.keys.flow(it)));
-        let [settings, consumers, pending, oldest, deleted, replaying, wrong_types, targets, gate_keys] =
-            self.run(&call).await?.parts();
-        let [dead, idle, paused, known, owner] = settings.parts();
-        let consumer = |[name, held, silence, idle]: [Reply; 4]| ConsumerFacts {
-            name: name.text(),
-            pending: held.count(),
-            silence: Duration::from_millis(silence.count()),
-            idle: Duration::from_millis(idle.count()),
-        };
-        Ok(GroupFacts {
-            dead: if dead.is_nil() { self.keys.dead.clone() } else { dead.text() },
-            idle: idle.number().map(Duration::from_millis),
-            known: known.count() == 1,
-            owner: (!owner.is_nil()).then(|| owner.text()),
-            paused: paused.count() == 1,
-            consumers: consumers.items().map(Reply::parts).map(consumer).collect(),
-            pending: pending.count(),
-            oldest_pending: oldest.id(),
-            deleted: deleted.count(),
-            replaying: replaying.count(),
-            has_staged_outputs: targets.count() > 0,
-            wrong_types: wrong_types.items().map(|key| key.text()).collect(),
-            has_gate_keys: gate_keys.count() > 0,
-        })
+        self.read_group(SAMPLE, &self.keys.dead).await
     }
 
     pub(crate) async fn inspect_gate(&self) -> Result<GateFacts> {
-        let mut call = self.prepare(lua!("admin/inspect_gate" with "pending", "group", "turns"));
-        call.key(&[FlowKey::Turns, FlowKey::Gate, FlowKey::Breaker].map(|key| self.keys.flow(key))).arg(BUSIEST_KEYS);
-        let [limit, reason, breaker, set_aside, busiest] = self.run(&call).await?.parts();
-        let (limit_throttle_key, mut throttled_for) =
-            (Some(limit.text()).filter(|key| !key.is_empty()), Duration::ZERO);
+        let (limit, reason, is_breaker_open, set_aside, Flat(busiest_keys)) = self.read_gate(BUSIEST_KEYS).await?;
+        let (limit_throttle_key, mut throttled_for) = (limit.filter(|key| !key.is_empty()), Duration::ZERO);
         for key in limit_throttle_key.iter().chain([&self.keys.throttle]) {
             throttled_for = throttled_for.max(self.store.throttle(key, Duration::ZERO).await?);
         }
-        Ok(GateFacts {
-            throttled_for,
-            limit_throttle_key,
-            wait_reason: reason.text(),
-            is_breaker_open: breaker.count() == 1,
-            set_aside: set_aside.count(),
-            busiest_keys: busiest.pairs().map(|(key, count)| (key.text(), count.count())).collect(),
-        })
+        let wait_reason = reason.unwrap_or_default();
+        Ok(GateFacts { throttled_for, limit_throttle_key, wait_reason, is_breaker_open, set_aside, busiest_keys })
     }
 
     /// Closes the breaker, and ends the throttle of the group and of its limit.
     pub(crate) async fn open_gate(&self) -> Result<()> {
-        let own = [self.keys.throttle.clone(), self.keys.flow(FlowKey::Breaker), self.keys.flow(FlowKey::Tried)];
-        for key in own.into_iter().chain(self.inspect_gate().await?.limit_throttle_key) {
-            self.store.run(keys::slot(&key), command!("DEL", &key)).await?;
+        let of_limit = self.inspect_gate().await?.limit_throttle_key;
+        for key in [&self.keys.throttle, &self.keys.breaker, &self.keys.tried].into_iter().chain(&of_limit) {
+            self.store.run(keys::slot(key), command!("DEL", key)).await?;
         }
         Ok(())
     }
@@ -127,27 +110,16 @@ impl GroupStore {
     /// The failure record of each entry, and the time until it is due.
     pub(crate) async fn records(
         &self,
-        entry_refs: impl IntoIterator<Item = EntryRef>,
+        entries: impl IntoIterator<Item = EntryRef>,
     ) -> Result<Vec<(FailureRecord, Option<Due>)>> {
-        let mut call = self.prepare(lua!("admin/read_records" with "pending", "group"));
-        entry_refs.into_iter().for_each(|entry_ref| _ = call.arg(entry_ref.to_string()));
-        let [now, records] = self.run(&call).await?.parts();
-        let due = |score: Reply| match !score.is_nil() && score.number().is_none() {
-            true => Some(Due::InTurn),
-            false => score.number().map(|due| Due::In(Duration::from_millis(due.saturating_sub(now.count())))),
+        let (now, records) = self.read_records(&Vec::from_iter(entries)).await?;
+        let due = |score: i64| {
+            if score < 0 { Due::InTurn } else { Due::In(Duration::from_millis((score - now).max(0) as u64)) }
         };
-        let record = |[record, score]: [Reply; 2]| (FailureRecord::parse(record.bytes()), due(score));
-        Ok(records.items().map(Reply::parts).map(record).collect())
-    }
-
-    /// Returns the word that `retry_now.lua` answers with.
-    pub(crate) async fn retry_now(&self, id: EntryId, is_forced: bool) -> Result<String> {
-        let mut call = self.prepare(lua!("admin/retry_now" with "pending", "group", "terms"));
-        Ok(self.run(call.key(&self.keys.info).arg(id.to_string()).arg(u8::from(is_forced))).await?.text())
+        Ok(records.into_iter().map(|(record, score)| (record.unwrap_or_default(), score.map(due))).collect())
     }
 
     pub(crate) async fn set_paused(&self, paused: bool) -> Result<()> {
-        let command = if paused { command!("SET", &self.keys.paused, 1) } else { command!("DEL", &self.keys.paused) };
-        self.store.run(self.keys.slot, command).await.map(drop)
+        self.ask(if paused { command!("SET", &self.keys.paused, 1) } else { command!("DEL", &self.keys.paused) }).await
     }
 }

@@ -3,9 +3,9 @@
 use crate::entry::EntryId;
 use crate::store::Result;
 use crate::store::group::GroupStore;
-use crate::store::keys::{self, StreamKeys};
-use crate::store::reply::command;
-use crate::store::script::lua;
+use crate::store::keys::StreamKeys;
+use crate::store::reply::{command, replies};
+use crate::store::script::{Key, scripts};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum LetterAction {
@@ -23,6 +23,13 @@ pub(crate) struct Removed {
     pub(crate) held_by: Vec<String>,
 }
 
+replies!(Removed { taken, spared, held_by });
+
+scripts! { impl GroupStore;
+    fn take_letters(cursors: Key<String>, replay: Key<Option<&String>>, action: &str, is_forced: bool, letters: &[EntryId])
+        -> Removed = "admin/remove_letters" [dead];
+}
+
 impl GroupStore {
     /// The number of letters, which is 0 for a key of the wrong type.
     pub(crate) async fn count_letters(&self, dead: &str) -> Result<u64> {
@@ -31,9 +38,9 @@ impl GroupStore {
 
     /// Returns `None` for a key of the wrong type.
     pub(crate) async fn letter_count(&self, dead: &str) -> Result<Option<u64>> {
-        match self.store.run(self.keys.slot, command!("XLEN", dead)).await {
+        match self.ask(command!("XLEN", dead)).await {
             Err(error) if error.code() == "WRONGTYPE" => Ok(None),
-            length => Ok(Some(length?.count())),
+            length => length.map(Some),
         }
     }
 
@@ -49,18 +56,6 @@ impl GroupStore {
             LetterAction::Purge => ("purge", None),
             LetterAction::Count => ("count", None),
         };
-        let mut call = lua!("admin/remove_letters");
-        call.key(&self.keys.dead)
-            .key(StreamKeys::new(&self.keys.dead).cursors)
-            .key(replay)
-            .arg(word)
-            .arg(u8::from(is_forced));
-        letters.iter().for_each(|id| _ = call.arg(id.to_string()));
-        let [taken, spared, held_by] = call.run(&self.store, keys::slot(&self.keys.dead)).await?.parts();
-        Ok(Removed {
-            taken: taken.count(),
-            spared: spared.count(),
-            held_by: held_by.items().map(|it| it.text()).collect(),
-        })
+        self.take_letters(Key(StreamKeys::new(&self.keys.dead).cursors), Key(replay), word, is_forced, letters).await
     }
 }

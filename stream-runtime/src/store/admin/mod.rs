@@ -1,14 +1,17 @@
 //! What operating tools ask of Redis. No reply here grows with a stream's length.
 
+mod figures;
 mod group;
 mod letters;
 mod ranges;
 mod servers;
 mod stream;
 
+pub(crate) use self::figures::{Figures, Survey};
 pub(crate) use self::group::{BUSIEST_KEYS, Due, GateFacts, GroupFacts};
 pub(crate) use self::letters::{LetterAction, Removed};
 pub(crate) use self::servers::ServerFacts;
+pub use self::stream::Trimmed;
 pub(crate) use self::stream::{GroupRow, Lag, StreamFacts};
 
 /// How many entries to ask for next, so that a page has about 256 KiB whatever their size.

@@ -1,7 +1,7 @@
 //! Ranges of any stream's entries.
 
 use crate::entry::{Entry, EntryId};
-use crate::store::reply::{Reply, command};
+use crate::store::reply::command;
 use crate::store::{Cause, Result, Store, keys};
 
 impl Store {
@@ -42,7 +42,6 @@ impl Store {
     }
 
     pub(in crate::store) async fn entries(&self, stream: &str, range: redis::Cmd) -> Result<Vec<Entry>> {
-        let entries = self.for_large_replies().run(keys::slot(stream), range).await?.items().map(Reply::parts);
-        Ok(entries.filter_map(|[id, fields]| Some(fields.into_entry(id.id()?))).collect())
+        self.for_large_replies().ask(keys::slot(stream), range).await
     }
 }

@@ -30,13 +30,13 @@ pub(crate) struct FoundStreams {
 }
 
 impl Store {
-    async fn ask(&self, node: &Address, command: Cmd) -> Result<Reply> {
+    async fn ask_node(&self, node: &Address, command: Cmd) -> Result<Reply> {
         only(self.send(node, &pipeline([command])).await?)
     }
 
     /// Managed servers forbid or rename some commands.
     async fn ask_if_allowed(&self, node: &Address, command: Cmd) -> Result<Reply> {
-        match self.ask(node, command).await {
+        match self.ask_node(node, command).await {
             Err(error) if matches!(error.cause, Cause::Refused(_)) && !error.is_temporary() => Ok(Reply::NIL),
             answer => answer,
         }
@@ -55,7 +55,7 @@ impl Store {
         Ok(ServerFacts {
             address: node.to_string(),
             appends: value("aof_enabled:").map(|enabled| enabled == "1"),
-            snapshots: (!save.is_nil()).then(|| !save.bytes().is_empty()),
+            snapshots: (!save.is_nil()).then(|| !save.text().is_empty()),
             eviction: value("maxmemory_policy:").map(str::to_owned),
         })
     }
@@ -64,11 +64,7 @@ impl Store {
     pub(crate) async fn streams(&self, most: usize) -> Result<FoundStreams> {
         let (mut found, nodes) = (FoundStreams::default(), self.primaries().await?);
         for node in &nodes {
-            let searched = async {
-                self.search(node, most, &mut found).await?;
-                self.search_schedules(node, most, &mut found).await
-            };
-            let searched = searched.await;
+            let searched = self.search(node, most, &mut found).await;
             found.errors.extend(searched.err());
         }
         match found.errors.first().filter(|_| found.errors.len() == nodes.len()) {
@@ -77,39 +73,31 @@ impl Store {
         }
     }
 
-    /// Messages may be scheduled for a stream that does not exist yet.
-    async fn search_schedules(&self, node: &Address, most: usize, found: &mut FoundStreams) -> Result<()> {
-        let mut position = Some(0);
-        while let Some(from) = position.filter(|_| found.names.len() < most) {
-            let scan = command!("SCAN", from, "COUNT", 2000, "MATCH", format!("*{SCHEDULED}"), "TYPE", "zset");
-            let [next, keys] = self.ask(node, scan).await?.parts();
-            let streams = keys.items().filter_map(|key| ScheduleKeys::stream_of(&key.text()).map(str::to_owned));
-            found.names.extend(streams.filter(|stream| self.prefix().strip(stream).is_some()));
-            position = next.number().filter(|next| *next != 0);
-        }
-        Ok(())
-    }
-
     async fn search(&self, node: &Address, most: usize, found: &mut FoundStreams) -> Result<()> {
-        let mut position = Some(0);
-        while let Some(from) = position {
-            let [next, keys] = self.ask(node, command!("SCAN", from, "COUNT", 2000, "TYPE", "stream")).await?.parts();
-            for key in keys.items() {
-                if let Ok(name) = str::from_utf8(key.bytes()) {
-                    found.names.extend(self.prefix().strip(name).map(|_| name.to_owned()));
-                } else if !key.bytes().starts_with(self.prefix().as_str().as_bytes()) {
-                    continue;
-                } else if found.not_utf8.len() < most {
-                    let length = self.ask_if_allowed(node, command!("XLEN", key.bytes())).await?.count();
-                    found.not_utf8.insert(key.bytes().to_vec(), length);
-                } else {
-                    found.truncated = true;
+        // Messages may be scheduled for a stream that does not exist yet.
+        for (kind, pattern) in [("stream", None), ("zset", Some(("MATCH", format!("*{SCHEDULED}"))))] {
+            let mut position = Some(0);
+            while let Some(from) = position {
+                let [next, keys] =
+                    self.ask_node(node, command!("SCAN", from, "COUNT", 2000, &pattern, "TYPE", kind)).await?.parts();
+                for key in keys.items().filter_map(Reply::read::<bytes::Bytes>) {
+                    if let Ok(name) = str::from_utf8(&key) {
+                        let stream = if pattern.is_some() { ScheduleKeys::stream_of(name) } else { Some(name) };
+                        found.names.extend(stream.filter(|it| self.prefix().strip(it).is_some()).map(str::to_owned));
+                    } else if pattern.is_some() || !key.starts_with(self.prefix().as_str().as_bytes()) {
+                        continue;
+                    } else if found.not_utf8.len() < most {
+                        let length = self.ask_if_allowed(node, command!("XLEN", &key[..])).await?.number().unwrap_or(0);
+                        found.not_utf8.insert(key.to_vec(), length);
+                    } else {
+                        found.truncated = true;
+                    }
                 }
+                while found.names.len() > most {
+                    found.truncated |= found.names.pop_last().is_some();
+                }
+                position = next.number::<u64>().filter(|next| *next != 0);
             }
-            while found.names.len() > most {
-                found.truncated |= found.names.pop_last().is_some();
-            }
-            position = next.number().filter(|next| *next != 0);
         }
         Ok(())
     }

@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
+
 use super::next_page_size;
 use crate::entry::EntryId;
-use crate::store::group::millis;
+
 use crate::store::keys::{self, StreamKeys};
-use crate::store::reply::{Reply, command};
+use crate::store::reply::{Flat, command};
 use crate::store::schedule::{ScheduleFacts, ScheduleStore};
-use crate::store::script::lua;
+use crate::store::script::{Key, scripts};
 use crate::store::{Result, Store, StoreError};
 
 const MAX_COUNTED: u64 = 10_000;
@@ -55,54 +57,75 @@ pub(crate) struct Lag {
     pub(crate) oldest: Option<EntryId>,
 }
 
+/// What a trim did.
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Trimmed {
+    /// How many entries it removed.
+    pub removed: u64,
+    /// The group that still needs the oldest entry, if that is outside the window.
+    pub held_by: Option<String>,
+}
+
+impl Trimmed {
+    pub(crate) fn add(&mut self, other: Self) {
+        self.removed += other.removed;
+        self.held_by = self.held_by.take().or(other.held_by);
+    }
+}
+
 impl StreamFacts {
     pub(crate) fn age(&self, id: EntryId) -> Duration {
         Duration::from_millis(self.now.saturating_sub(id.millis()))
     }
 }
 
+/// The length, the first and the last id, and how many entries were ever added.
+type Bounds = (u64, Option<EntryId>, Option<EntryId>, Option<u64>);
+/// A group's name, position, entries read and lag. Redis may get the last two wrong, even below zero.
+type Row = (Bytes, EntryId, Option<i64>, Option<i64>);
+
+scripts! { impl Store;
+    fn read_stream(stream: Key<&str>) -> (u64, Bounds, Vec<Row>) = "stream/describe";
+    fn count_page(stream: Key<&str>, after: EntryId, most: usize) -> Option<(usize, usize, EntryId, EntryId)> = "stream/count";
+    fn trim_step(keys: Key<(&str, String)>, max_age: Option<Duration>, max_length: Option<u64>, most: usize, required: &str)
+        -> (u64, Option<String>) = "stream/trim";
+}
+
+impl GroupRow {
+    fn new((name, position, read, lag): Row, is_cursor: bool) -> Self {
+        let [read, lag] = [read, lag].map(|count| count?.try_into().ok());
+        let (is_name_utf8, name) = (str::from_utf8(&name).is_ok(), String::from_utf8_lossy(&name).into_owned());
+        Self { name, is_name_utf8, position, read, is_cursor, lag }
+    }
+}
+
 impl Store {
     pub(crate) async fn describe(&self, stream: &str) -> Result<StreamFacts> {
-        let mut call = lua!("stream/describe");
-        let (slot, cursors_key) = (keys::slot(stream), StreamKeys::new(stream).cursors);
-        let schedule = ScheduleStore::new(self, stream);
-        let (described, cursors, schedule) = tokio::join!(
-            call.key(stream).run(self, slot),
-            self.run(slot, command!("HGETALL", &cursors_key)),
-            schedule.inspect()
-        );
-        let [now, bounds, groups] = described?.parts();
+        let (cursors_key, schedule) = (StreamKeys::new(stream).cursors, ScheduleStore::new(self, stream));
+        let cursors = self.ask::<Flat<(Bytes, String)>>(keys::slot(stream), command!("HGETALL", &cursors_key));
+        let (described, cursors, schedule) = tokio::join!(self.read_stream(Key(stream)), cursors, schedule.inspect());
+        let (now, (length, first, last, added), groups) = described?;
         let (cursors, cursors_error) = match cursors {
-            Ok(cursors) => (cursors, None),
+            Ok(Flat(cursors)) => (cursors, None),
             Err(error) if error.is_transient() => return Err(error),
             Err(error) => {
-                (Reply::NIL, Some(StoreError { message: format!("{cursors_key}: {}", error.message), ..error }))
+                (Vec::new(), Some(StoreError { message: format!("{cursors_key}: {}", error.message), ..error }))
             }
         };
-        let [length, first, last, added] = bounds.parts();
-        let row = |[name, position, read, lag]: [Reply; 4]| GroupRow {
-            name: name.text(),
-            is_name_utf8: str::from_utf8(name.bytes()).is_ok(),
-            position: position.id().unwrap_or_default(),
-            read: read.number(),
-            is_cursor: false,
-            lag: lag.number(),
-        };
+        let cursor = |(name, at): (_, String)| GroupRow::new((name, at.parse().unwrap_or_default(), None, None), true);
         Ok(StreamFacts {
             name: stream.to_owned(),
             short_name: self.prefix().short(stream),
-            now: now.count(),
-            length: length.count(),
-            first: first.id(),
-            last: last.id(),
-            added: added.number(),
-            groups: groups.items().map(Reply::parts).map(row).collect(),
+            now,
+            length,
+            first,
+            last,
+            added,
+            groups: groups.into_iter().map(|row| GroupRow::new(row, false)).collect(),
+            cursors: cursors.into_iter().map(cursor).collect(),
             schedule: schedule.unwrap_or_default(),
             cursors_error,
-            cursors: cursors
-                .pairs()
-                .map(|(name, at)| GroupRow { is_cursor: true, ..row([name, at, Reply::NIL, Reply::NIL]) })
-                .collect(),
         })
     }
 
@@ -117,18 +140,36 @@ impl Store {
             if lag.entries > MAX_COUNTED || all_bytes > MAX_COUNTED_BYTES {
                 return Ok(Lag { entries: lag.entries.min(MAX_COUNTED), at_least: true, ..lag });
             }
-            let mut call = lua!("stream/count");
-            call.key(&stream.name).arg(after.to_string()).arg(page);
-            let [count, bytes, first, last] = call.run(self, keys::slot(&stream.name)).await?.parts();
-            let Some(last) = last.id() else { break };
-            (lag.entries, lag.oldest, after) = (lag.entries + count.count(), lag.oldest.or(first.id()), last);
+            let Some((count, bytes, first, last)) = self.count_page(Key(&stream.name), after, page).await? else {
+                break;
+            };
+            (lag.entries, lag.oldest, after) = (lag.entries + count as u64, lag.oldest.or(Some(first)), last);
             if let Some(entries) = known {
                 return Ok(Lag { entries, ..lag });
             }
-            page = next_page_size(count.count() as usize, bytes.count() as usize);
-            all_bytes += bytes.count() as usize;
+            (page, all_bytes) = (next_page_size(count, bytes), all_bytes + bytes);
         }
         Ok(lag)
+    }
+
+    /// Trims a stream to an age and a length.
+    pub(crate) async fn trim_to(
+        &self,
+        stream: &str,
+        limits: (Option<Duration>, Option<u64>),
+        required: &str,
+    ) -> Result<Trimmed> {
+        let (mut trimmed, mut small_steps) = (Trimmed::default(), 0);
+        while limits != (None, None) {
+            let (removed, held_by) = self.trim(stream, limits, required).await?;
+            trimmed = Trimmed { removed: trimmed.removed + removed, held_by };
+            // A busy stream always has a few more entries to remove, and the next trim takes those.
+            small_steps += u8::from(removed < 1000);
+            if removed == 0 || small_steps > 4 {
+                break;
+            }
+        }
+        Ok(trimmed)
     }
 
     /// One step. Returns how many entries it removed and, if none, who needs the next. It removes nothing while the
@@ -139,11 +180,6 @@ impl Store {
         (max_age, max_length): (Option<Duration>, Option<u64>),
         required: &str,
     ) -> Result<(u64, Option<String>)> {
-        let text = |limit: Option<u64>| limit.map(|limit| limit.to_string()).unwrap_or_default();
-        let mut call = lua!("stream/trim");
-        call.key(stream).key(StreamKeys::new(stream).cursors);
-        call.arg(text(max_age.map(millis))).arg(text(max_length)).arg(TRIM_STEP).arg(required);
-        let [removed, holder] = call.run(self, keys::slot(stream)).await?.parts();
-        Ok((removed.count(), (!holder.is_nil()).then(|| holder.text())))
+        self.trim_step(Key((stream, StreamKeys::new(stream).cursors)), max_age, max_length, TRIM_STEP, required).await
     }
 }

@@ -16,7 +16,7 @@ use super::silence::WatchedSocket;
 use super::url::Address;
 use crate::store::reply::Reply;
 use crate::store::{Cause, Result, StoreError};
-use crate::support::sync::lock;
+use crate::support::{OnDrop, lock};
 
 /// Bytes that have left this process lie unseen in the buffers of kernels and proxies. A timeout allows for up to this
 /// many of them to drain, at the speed of the slowest link that we support.
@@ -64,8 +64,9 @@ impl Link {
     /// Returns one result for each command, in order. It fails once the server has been silent for `timeout`.
     pub(in crate::store) async fn send(&self, commands: &Pipeline, timeout: Duration) -> Result<Vec<Result<Reply>>> {
         let broken = |problem: String| StoreError::new(&self.address, Cause::Broken, problem);
-        let (mut connection, in_flight) = (self.connection.clone(), InFlight(&self.bytes_in_flight, size(commands)));
-        let unseen = (self.bytes_in_flight.fetch_add(in_flight.1, Relaxed) + in_flight.1).min(MAX_BUFFERED);
+        let (mut connection, bytes) = (self.connection.clone(), size(commands));
+        let unseen = (self.bytes_in_flight.fetch_add(bytes, Relaxed) + bytes).min(MAX_BUFFERED);
+        let _when_answered = OnDrop(|| _ = self.bytes_in_flight.fetch_sub(bytes, Relaxed));
         let timeout = timeout + Duration::from_secs((unseen / MIN_BYTES_A_SECOND) as u64);
         let (mut sending, mut since) =
             (std::pin::pin!(connection.send_packed_commands(commands, 0, commands.len())), Instant::now());
@@ -104,15 +105,6 @@ async fn keep_logging_in(mut connection: MultiplexedConnection, renewals: Option
 impl Drop for Link {
     fn drop(&mut self) {
         self.close();
-    }
-}
-
-/// Takes a command's bytes off the count again, also when its caller is cancelled.
-struct InFlight<'a>(&'a AtomicUsize, usize);
-
-impl Drop for InFlight<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(self.1, Relaxed);
     }
 }
 

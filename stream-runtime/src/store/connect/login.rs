@@ -12,8 +12,7 @@ use tokio::task::JoinSet;
 use super::options::Credentials;
 use crate::retry::HandlerError;
 use crate::retry::verdict::error_text;
-use crate::support::sync::lock;
-use crate::support::user_code::GuardedFuture;
+use crate::support::{GuardedFuture, lock};
 
 pub(in crate::store) const FETCH_TIMEOUT: Duration = Duration::from_secs(30);
 

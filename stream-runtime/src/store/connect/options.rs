@@ -1,7 +1,5 @@
 //! Where Redis is, and how to log in.
 
-use std::fmt;
-
 use super::login::CredentialSource;
 use super::url::{self, Target};
 use crate::retry::HandlerError;
@@ -27,11 +25,7 @@ impl Credentials {
     }
 }
 
-impl fmt::Debug for Credentials {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Credentials").finish_non_exhaustive()
-    }
-}
+crate::support::text::debug_fields!(Credentials {});
 
 /// A URL, and the settings that do not fit in one. A `&str` or `String` converts into it.
 ///
@@ -166,8 +160,4 @@ impl<T: AsRef<str>> From<T> for ConnectOptions {
     }
 }
 
-impl fmt::Debug for ConnectOptions {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ConnectOptions").field("target", &self.target).finish_non_exhaustive()
-    }
-}
+crate::support::text::debug_fields!(ConnectOptions { target });

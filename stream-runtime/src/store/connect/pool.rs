@@ -18,9 +18,10 @@ use super::topology::Topology;
 use super::url::{Address, Layout};
 use crate::Error;
 use crate::store::partitions::CheckedCounts;
-use crate::store::reply::{Reply, command};
+use crate::store::poll::Polls;
+use crate::store::reply::{FromReply, Reply, command};
 use crate::store::{Cause, Prefix, Result, StoreError};
-use crate::support::sync::lock;
+use crate::support::lock;
 
 pub(in crate::store) const RESPONSE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Commands of this size, and those whose reply may be as large, use connections that small ones never wait behind.
@@ -61,20 +62,15 @@ pub(crate) struct Store {
     links: Arc<Links>,
     link_numbers: Range<usize>,
     pub(in crate::store) checked_counts: Arc<CheckedCounts>,
+    pub(in crate::store) polls: Arc<Polls>,
 }
 
 impl Store {
     /// Does no I/O.
     pub(crate) fn new(options: &ConnectOptions, purpose: &str) -> std::result::Result<Self, Error> {
-        let topology = Arc::new(Topology::new(options)?);
-        Ok(Self {
-            topology,
-            name: client_name(purpose),
-            timeout: RESPONSE_TIMEOUT,
-            links: Links::new(purpose),
-            link_numbers: 0..1,
-            checked_counts: Arc::default(),
-        })
+        let (topology, name, links) = (Arc::new(Topology::new(options)?), client_name(purpose), Links::new(purpose));
+        let (checked_counts, polls) = Default::default();
+        Ok(Self { topology, name, timeout: RESPONSE_TIMEOUT, links, link_numbers: 0..1, checked_counts, polls })
     }
 
     /// The same servers over connections of its own, so that nobody waits behind its commands.
@@ -143,6 +139,17 @@ impl Store {
         // Boxed, since its state is large and every task that sends commands would otherwise have room for it.
         let dialed = Box::pin(self.topology.dialer.dial(address, Peer::Server, name)).await;
         dialed.inspect_err(|_| self.topology.forget_route(address))
+    }
+
+    /// Fails unless the reply has the shape of `R`.
+    pub(in crate::store) async fn ask<R: FromReply>(&self, slot: u16, command: Cmd) -> Result<R> {
+        match self.run(slot, command).await?.read() {
+            Some(reply) => Ok(reply),
+            None => {
+                let problem = "a reply has an unexpected shape; check that no other program writes this group's keys";
+                Err(StoreError::new(&self.primary(slot).await?, Cause::Broken, problem))
+            }
+        }
     }
 
     pub(in crate::store) async fn run(&self, slot: u16, command: Cmd) -> Result<Reply> {
@@ -220,6 +227,12 @@ impl Store {
             sentinel::check_is_primary(&link, address).await.inspect_err(|_| self.topology.forget_route(address))?;
         }
         Ok(Arc::clone(slot.insert(link)))
+    }
+}
+
+impl AsRef<Self> for Store {
+    fn as_ref(&self) -> &Self {
+        self
     }
 }
 

@@ -22,7 +22,7 @@ const POLL: Duration = Duration::from_secs(1);
 pub(in crate::store) async fn primary_named_by(link: &Link, sentinel: &Address, name: &str) -> Result<Address> {
     let answer = link.send_one(command!("SENTINEL", "get-master-addr-by-name", name), CONNECT_TIMEOUT).await;
     let [host, port] = answer.map_err(|error| wrong_kind_of_node(error, "Sentinel"))?.parts();
-    let Some(port) = port.number().and_then(|port| u16::try_from(port).ok()) else {
+    let Some(port) = port.number::<u64>().and_then(|port| u16::try_from(port).ok()) else {
         let problem = format!("this Sentinel knows no primary named `{name}`; check the name in the URL");
         return Err(StoreError::new(sentinel, Cause::Rejected, problem));
     };
@@ -32,7 +32,7 @@ pub(in crate::store) async fn primary_named_by(link: &Link, sentinel: &Address, 
 /// Where `ROLE` is missing or forbidden, as on some hosted services, Sentinel's answer is trusted.
 pub(in crate::store) async fn check_is_primary(link: &Link, node: &Address) -> Result<()> {
     let problem = match link.send_one(command!("ROLE"), CONNECT_TIMEOUT).await.map(|reply| reply.parts()) {
-        Ok([role]) if role.bytes() == b"master" => return Ok(()),
+        Ok([role]) if role.text() == "master" => return Ok(()),
         Ok(_) => "Sentinel names it, but it is not the primary".to_owned(),
         Err(error) if matches!(error.code(), "ERR" | "NOPERM") => return Ok(()),
         Err(error) => error.message,

@@ -9,7 +9,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::Instant;
 
 use super::dial::Socket;
-use crate::support::sync::lock;
+use crate::support::lock;
 
 pub(super) struct WatchedSocket {
     socket: Socket,

@@ -17,7 +17,7 @@ use super::url::{Address, Layout};
 use crate::Error;
 use crate::store::reply::command;
 use crate::store::{Cause, Prefix, Result, StoreError};
-use crate::support::sync::lock;
+use crate::support::lock;
 
 /// How long one node may be silent before the next is asked too.
 const STAGGER: Duration = Duration::from_millis(200);
@@ -46,15 +46,8 @@ impl Topology {
         let invalid = |problem| Error::InvalidConnection { problem };
         let target = options.target.clone().map_err(invalid)?;
         let dialer = Dialer::new(options, &target).map_err(invalid)?;
-        Ok(Self {
-            dialer,
-            layout: target.layout,
-            seeds: target.seeds,
-            prefix: Prefix::new(&target.prefix).map_err(invalid)?,
-            map: Mutex::default(),
-            failovers: watch::Sender::default(),
-            watchers: Mutex::default(),
-        })
+        let (prefix, (map, failovers, watchers)) = (Prefix::new(&target.prefix).map_err(invalid)?, Default::default());
+        Ok(Self { dialer, layout: target.layout, seeds: target.seeds, prefix, map, failovers, watchers })
     }
 
     pub(in crate::store) async fn primary(self: &Arc<Self>, slot: u16) -> Result<Address> {
@@ -169,10 +162,10 @@ impl Topology {
         let mut map = Map::default();
         for range in answer.map_err(|error| wrong_kind_of_node(error, "Cluster node"))?.items() {
             let mut parts = range.items();
-            let mut slot = || parts.next().map_or(0, |slot| slot.count() as u16);
+            let mut slot = || parts.next().map_or(0, |slot| slot.number::<u64>().unwrap_or(0) as u16);
             let slots = slot()..=slot();
             for (rank, [host, port]) in parts.map(|member| member.parts()).enumerate() {
-                let address = node.neighbour(&host.text(), port.count() as u16);
+                let address = node.neighbour(&host.text(), port.number::<u64>().unwrap_or(0) as u16);
                 map.primaries.extend((rank == 0).then(|| (slots.clone(), address.clone())));
                 if !map.nodes.contains(&address) {
                     map.nodes.push(address);

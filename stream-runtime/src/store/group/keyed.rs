@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 
-use super::{Claimed, EntryRef, GroupStore, Holder, Owner, SCRIPT_PAGE, Taken, millis};
+use super::{Claimed, ConsumerRole, EntryRef, GroupStore, Holder, SCRIPT_PAGE, Taken};
 use crate::entry::EntryId;
 use crate::store::Result;
-use crate::store::reply::Reply;
-use crate::store::script::{Call, lua};
+use crate::store::reply::replies;
+use crate::store::script::{Argument, Call, Key, List, Packed, Records, arguments, scripts};
 
 /// An entry's place among those of its key, as `keyed.lua` describes it.
 pub(crate) fn ticket(key: &str, id: EntryId) -> String {
@@ -77,26 +77,50 @@ pub(crate) struct Ownership {
     pub(crate) is_alone: bool,
 }
 
-/// How Redis has dealt out one partition.
-pub(crate) struct Deal {
-    /// Changes whenever a process joins or leaves.
-    pub(crate) processes: Vec<u8>,
-    /// Whether it is ours by right, even if it is paused or its last owner still has it.
-    pub(crate) is_dealt_to_us: bool,
-    pub(crate) ownership: Option<Ownership>,
+replies! {
+    Ownership { epoch, wanted, last_owner_died, is_alone }
+    DedupeCheck: |reply| Some(match reply.number::<i64>()? {
+        0 => Self::New,
+        ..0 => Self::Duplicate,
+        wait => Self::Contested(Duration::from_millis(wait as u64)),
+    });
+}
+
+impl<S> Argument<S> for OrderQuestion {
+    fn add_to(&self, call: &mut Call, store: &S) {
+        let tickets = Vec::from_iter(self.ids.iter().map(|id| ticket(&self.key, *id)));
+        (self.after.map(|id| ticket(&self.key, id)), self.most_followers, List(&tickets)).add_to(call, store);
+    }
+}
+
+arguments! {
+    for OwnershipRequest: |it, call, store| ((it.index, it.started_at, it.epoch), (it.connected_for, it.busy, it.leaving)).add_to(call, store);
+}
+
+/// For one key: its ids that have tickets, how many of the claimed entries are its own, and the first that still waits.
+type KeyAnswer = (Vec<EntryId>, usize, Option<EntryId>);
+
+scripts! { impl GroupStore;
+    fn check_page_at_once(entries: List<'_, EntryRef>, window: Duration, records: Records) -> Vec<DedupeCheck>
+        = "group/check_duplicates" with pending, group, keyed, records;
+    fn read_successes(window: Duration, records: Records) -> Vec<Option<()>> = "dedupe/have_succeeded" with records;
+    fn write_successes(records: Key<&[String]>, window: Duration) -> () = "dedupe/record_successes";
+    fn ask_about_order(consumer: &str, most_bytes: usize, epoch: u64, questions: &[OrderQuestion])
+        -> Option<(Option<Taken>, Option<Vec<KeyAnswer>>)>
+        = large "group/check_order" with pending, group, keyed, ownership, other_holders, lookup, deliver;
+    /// Takes a page of what these consumers may no longer run. Returns how many of them have nothing more to give now and
+    /// which entries were deleted, or `None` if the ownership has ended.
+    pub(crate) fn adopt(epoch: u64, connected_for: Duration, holders: &[Holder]) -> Option<(usize, Vec<EntryRef>)>
+        = "group/adopt" with pending, group, ownership, terms;
+    /// Also returns whether the partition is ours by right, even if it is paused or its last owner still has it.
+    pub(crate) fn renew_ownership(request: OwnershipRequest) -> (bool, Option<Ownership>)
+        = "group/renew_ownership" with pending, group, ownership, other_holders [owner_candidates, paused, dealing];
+    fn wake_page_of_keys(after: Packed) -> bytes::Bytes = "group/wake_blocked_keys" with pending, group, keyed;
 }
 
 impl GroupStore {
-    /// Gives a script what `keyed.lua` takes too.
-    pub(super) fn prepare_keyed(&self, call: Call) -> Call {
-        let mut call = self.prepare(call);
-        call.key(&self.keys.holders).key(&self.keys.order);
-        call
-    }
-
-    pub(in crate::store) fn add_ownership(&self, mut call: Call, idle: Duration) -> Call {
-        call.key(&self.keys.ownership).arg(self.name(Owner::Reader)).arg(millis(idle));
-        call
+    fn dedupe_records<'a>(&self, keys: impl IntoIterator<Item = &'a str>) -> Records {
+        Records(keys.into_iter().map(|key| self.keys.dedupe_name(key)).collect())
     }
 
     /// Lets each entry hold its idempotency key, if it can.
@@ -105,71 +129,46 @@ impl GroupStore {
         entries: &[(EntryRef, &str)],
         window: Duration,
     ) -> Result<Vec<DedupeCheck>> {
-        let pages = entries.chunks(SCRIPT_PAGE).map(|page| self.check_page_of_duplicates(page, window));
-        Ok(try_join_all(pages).await?.concat())
+        Ok(try_join_all(entries.chunks(SCRIPT_PAGE).map(|page| self.check_page(page, window))).await?.concat())
     }
 
-    async fn check_page_of_duplicates(
-        &self,
-        entries: &[(EntryRef, &str)],
-        window: Duration,
-    ) -> Result<Vec<DedupeCheck>> {
-        let mut call = self.prepare_keyed(lua!("group/check_duplicates" with "pending", "group", "keyed", "records"));
-        call.list(entries.iter().map(|(entry_ref, _)| entry_ref.to_string())).arg(millis(window));
-        call.records(entries.iter().map(|(_, key)| self.keys.dedupe_name(key)));
-        let dedupe_check = |verdict: Reply| match verdict.number() {
-            Some(0) => DedupeCheck::New,
-            Some(wait) => DedupeCheck::Contested(Duration::from_millis(wait)),
-            None => DedupeCheck::Duplicate,
-        };
-        match self.run(&call).await {
+    async fn check_page(&self, entries: &[(EntryRef, &str)], window: Duration) -> Result<Vec<DedupeCheck>> {
+        let (refs, keys): (Vec<_>, Vec<_>) = entries.iter().copied().unzip();
+        match self.check_page_at_once(List(&refs), window, self.dedupe_records(keys)).await {
             Err(error) if error.wants_one_key() => {
-                try_join_all(
-                    entries.iter().map(|(entry_ref, key)| self.check_duplicate_stepwise(*entry_ref, key, window)),
-                )
-                .await
+                try_join_all(entries.iter().map(|(entry, key)| self.check_duplicate_stepwise(*entry, key, window)))
+                    .await
             }
-            verdicts => Ok(verdicts?.items().map(dedupe_check).collect()),
+            checks => checks,
         }
     }
 
     pub(crate) async fn has_succeeded(&self, key: &str, window: Duration) -> Result<bool> {
-        Ok(self.have_succeeded_at_once(&[key], window).await?.contains(&true))
+        Ok(self.read_successes(window, self.dedupe_records([key])).await?.contains(&Some(())))
     }
 
     /// Whether each of these idempotency keys has succeeded within `window`.
     pub(crate) async fn have_succeeded(&self, keys: &[&str], window: Duration) -> Result<Vec<bool>> {
-        match self.have_succeeded_at_once(keys, window).await {
+        match self.read_successes(window, self.dedupe_records(keys.iter().copied())).await {
             Err(error) if error.wants_one_key() => {
                 try_join_all(Vec::from_iter(keys.iter().map(|key| self.has_succeeded(key, window)))).await
             }
-            answers => answers,
+            records => Ok(records?.iter().map(Option::is_some).collect()),
         }
-    }
-
-    async fn have_succeeded_at_once(&self, keys: &[&str], window: Duration) -> Result<Vec<bool>> {
-        let mut call = lua!("dedupe/have_succeeded" with "records");
-        call.arg(millis(window)).records(keys.iter().map(|key| self.keys.dedupe_name(key)));
-        Ok(self.run(&call).await?.items().map(|record| !record.is_nil()).collect())
     }
 
     /// Remembers for `window` that these idempotency keys have succeeded.
     pub(crate) async fn record_successes(&self, keys: &[impl AsRef<str>], window: Duration) -> Result<()> {
-        for page in keys.chunks(2 * SCRIPT_PAGE) {
-            match self.record_at_once(page, window).await {
+        for page in Vec::from_iter(keys.iter().map(|key| self.keys.dedupe(key.as_ref()))).chunks(2 * SCRIPT_PAGE) {
+            match self.write_successes(Key(page), window).await {
                 Err(error) if error.wants_one_key() => {
-                    try_join_all(Vec::from_iter(page.chunks(1).map(|key| self.record_at_once(key, window)))).await?;
+                    try_join_all(Vec::from_iter(page.chunks(1).map(|key| self.write_successes(Key(key), window))))
+                        .await?;
                 }
                 recorded => recorded?,
             }
         }
         Ok(())
-    }
-
-    async fn record_at_once(&self, keys: &[impl AsRef<str>], window: Duration) -> Result<()> {
-        let mut call = lua!("dedupe/record_successes");
-        keys.iter().for_each(|key| _ = call.key(self.keys.dedupe(key.as_ref())));
-        self.run(call.arg(millis(window))).await.map(drop)
     }
 
     /// Claims at most `bytes` of followers. With no questions, it only finds out whether anything waits.
@@ -179,65 +178,22 @@ impl GroupStore {
         questions: &[OrderQuestion],
         bytes: usize,
     ) -> Result<OrderCheck> {
-        let call = lua!("group/check_order" with "pending", "group", "keyed", "ownership", "other_holders", "lookup", "deliver");
-        let mut call = self.add_ownership(self.prepare_keyed(call), Duration::ZERO);
-        call.arg(self.name(Owner::Recovery)).arg(bytes).arg(epoch);
-        for OrderQuestion { key, ids, after, most_followers } in questions {
-            call.arg(after.map(|id| ticket(key, id)).unwrap_or_default()).arg(most_followers).arg(ids.len());
-            ids.iter().for_each(|id| _ = call.arg(ticket(key, *id)));
-        }
-        let store = if questions.is_empty() { self.store.clone() } else { self.store.for_large_replies() };
-        let reply = call.run(&store, self.keys.slot).await?;
-        if reply.is_nil() {
-            return Ok(OrderCheck::NotAlone);
-        }
-        let [rows, answers] = reply.parts();
-        if answers.is_nil() {
-            return Ok(OrderCheck::NothingWaits);
-        }
-        let mut claimed = Taken::parse(rows).claimed.into_iter();
-        let answer = |[with_tickets, followers, first_waiting]: [Reply; 3]| OrderAnswer {
-            with_tickets: with_tickets.items().filter_map(|id| id.id()).collect(),
-            followers: claimed.by_ref().take(followers.count() as usize).collect(),
-            first_waiting: first_waiting.id(),
+        let (mut claimed, answers) =
+            match self.ask_about_order(self.name(ConsumerRole::Recovery), bytes, epoch, questions).await? {
+                Some((Some(taken), Some(answers))) => (taken.claimed.into_iter(), answers),
+                Some(_) => return Ok(OrderCheck::NothingWaits),
+                None => return Ok(OrderCheck::NotAlone),
+            };
+        let answer = |(with_tickets, followers, first_waiting)| OrderAnswer {
+            with_tickets,
+            followers: claimed.by_ref().take(followers).collect(),
+            first_waiting,
         };
-        Ok(OrderCheck::Answers(answers.items().map(Reply::parts).map(answer).collect()))
-    }
-
-    /// Takes a page of what these consumers may no longer run. Returns how many of them have nothing more to give now and
-    /// which entries were deleted, or `None` if the ownership has ended.
-    pub(crate) async fn adopt(
-        &self,
-        epoch: u64,
-        holders: &[Holder],
-        idle: Duration,
-        connected_for: Duration,
-    ) -> Result<Option<(usize, Vec<EntryRef>)>> {
-        let call = self.prepare(lua!("group/adopt" with "pending", "group", "ownership", "terms"));
-        let mut call = self.add_ownership(call, idle);
-        call.key(&self.keys.info).arg(epoch).arg(millis(connected_for));
-        holders.iter().take(SCRIPT_PAGE).for_each(|holder| _ = call.arg(u8::from(holder.replay)).arg(&holder.name));
-        let [emptied, lost] = self.run(&call).await?.parts();
-        Ok(emptied
-            .number()
-            .map(|emptied| (emptied as usize, lost.items().filter_map(|lost| EntryRef::parse(&lost)).collect())))
-    }
-
-    pub(crate) async fn renew_ownership(&self, request: OwnershipRequest, idle: Duration) -> Result<Deal> {
-        let OwnershipRequest { index, started_at, epoch, connected_for, busy, leaving } = request;
-        let call = lua!("group/renew_ownership" with "pending", "group", "ownership", "other_holders");
-        let mut call = self.add_ownership(self.prepare(call), idle);
-        call.key(&self.keys.owner_candidates).key(&self.keys.paused).arg((index, started_at, epoch));
-        call.arg(millis(connected_for)).arg(&[busy, leaving].map(u64::from)[..]);
-        let [processes, is_dealt_to_us, epoch, flags @ ..] = self.run(&call).await?.parts::<6>();
-        let [wanted, last_owner_died, is_alone] = flags.map(|flag| flag.count() == 1);
-        let ownership = epoch.number().map(|epoch| Ownership { epoch, wanted, last_owner_died, is_alone });
-        Ok(Deal { processes: processes.bytes().to_vec(), is_dealt_to_us: is_dealt_to_us.count() == 1, ownership })
+        Ok(OrderCheck::Answers(answers.into_iter().map(answer).collect()))
     }
 
     pub(crate) async fn wake_blocked_keys(&self, after: &[u8]) -> Result<Vec<u8>> {
-        let mut call = self.prepare_keyed(lua!("group/wake_blocked_keys" with "pending", "group", "keyed"));
-        Ok(self.run(call.arg(after)).await?.bytes().to_vec())
+        Ok(self.wake_page_of_keys(Packed(after.to_vec())).await?.into())
     }
 }
 

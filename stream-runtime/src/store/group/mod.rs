@@ -10,28 +10,27 @@ mod stepwise;
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::time::Duration;
+use std::sync::atomic::AtomicU16;
 
 pub(crate) use self::keyed::{
-    Deal, DedupeCheck, OrderAnswer, OrderCheck, OrderQuestion, Ownership, OwnershipRequest, ticket,
+    DedupeCheck, OrderAnswer, OrderCheck, OrderQuestion, Ownership, OwnershipRequest, ticket,
 };
-pub(crate) use self::members::{Polled, Position, Terms};
+pub(super) use self::members::Settings;
+pub(crate) use self::members::{Position, Terms};
 pub(crate) use self::outputs::{OutputRules, RunStatus, RunWithOutputs};
 pub(crate) use self::recover::{Choice, Claimed, Holder, Pending, PendingSummary, Taken};
 pub(crate) use self::settle::{Acks, Completion, DeadLetterRules, LeaseStatus, WaitingEntry};
 pub(crate) use self::staging::{Staged, StagedTarget};
 use super::Store;
 use super::keys::Keys;
-use super::reply::Reply;
-use super::script::Call;
+use super::reply::{FromReply, replies};
+use super::script::arguments;
 use crate::entry::EntryId;
 
 /// The consumer that owns entries while they wait for their due time.
 pub(crate) const WAITING: &str = "_waiting";
 /// Follows a process's name in the name of its second consumer.
 pub(crate) const RECOVERY: &str = ":recovery";
-
 /// The most entries in one script, so that it holds the server for about 10 ms at most.
 pub(crate) const SCRIPT_PAGE: usize = 512;
 /// The most bytes of entries that one script copies, beyond its first entry.
@@ -44,11 +43,11 @@ pub(crate) struct EntryRef {
     pub(crate) id: EntryId,
 }
 
-impl EntryRef {
-    pub(super) fn parse(reply: &Reply) -> Option<Self> {
-        let replayed = reply.bytes().strip_prefix(b"replay:");
-        Some(Self { replay: replayed.is_some(), id: EntryId::from_bytes(replayed.unwrap_or(reply.bytes()))? })
-    }
+replies! {
+    EntryRef: |reply| {
+        let replayed = reply.bytes()?.strip_prefix(b"replay:");
+        Some(Self { replay: replayed.is_some(), id: EntryId::from_bytes(replayed.or(reply.bytes())?)? })
+    };
 }
 
 impl fmt::Display for EntryRef {
@@ -57,9 +56,14 @@ impl fmt::Display for EntryRef {
     }
 }
 
+arguments! {
+    for EntryRef: |it, call, _| call.arg(it.to_string());
+    for Lease, in GroupStore: |it, call, store| call.arg(store.name(it.role)).arg(it.deliveries);
+}
+
 /// The two consumers that one process has in a group.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Owner {
+pub(crate) enum ConsumerRole {
     Reader,
     Recovery,
 }
@@ -67,59 +71,60 @@ pub(crate) enum Owner {
 /// What the pending list must say for an entry to be ours.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Lease {
-    pub(crate) owner: Owner,
+    pub(crate) role: ConsumerRole,
     pub(crate) deliveries: u64,
 }
 
 impl Lease {
     /// That of an entry which has just been read.
-    pub(crate) const FIRST: Self = Self { owner: Owner::Reader, deliveries: 1 };
+    pub(crate) const FIRST: Self = Self { role: ConsumerRole::Reader, deliveries: 1 };
 }
 
+/// One group on one stream, as one process sees it.
 #[derive(Clone)]
 pub(crate) struct GroupStore {
     pub(crate) store: Store,
     pub(crate) keys: Arc<Keys>,
+    pub(crate) terms: Terms,
     names: Arc<[String; 2]>,
-    /// Whether the last poll has found any of its keys.
-    has_polled_keys: Arc<AtomicBool>,
+    /// A bit for each key that the last poll has found.
+    pub(super) polled_keys: Arc<AtomicU16>,
 }
 
 impl GroupStore {
-    pub(crate) fn new(store: Store, keys: Keys, consumer: &str) -> Self {
-        let names = Arc::new([consumer.to_owned(), format!("{consumer}{RECOVERY}")]);
-        Self { store, keys: Arc::new(keys), names, has_polled_keys: Arc::default() }
+    pub(crate) fn new(store: Store, keys: Keys, process: &str, terms: Terms) -> Self {
+        let names = Arc::new([process.to_owned(), format!("{process}{RECOVERY}")]);
+        Self { store, keys: Arc::new(keys), terms, names, polled_keys: Arc::default() }
+    }
+
+    /// For one who holds no entries.
+    pub(crate) fn for_operator(store: &Store, keys: Keys) -> Self {
+        Self::new(store.clone(), keys, "", Terms::default())
     }
 
     pub(crate) fn over(&self, store: Store) -> Self {
         Self { store, ..self.clone() }
     }
 
-    pub(crate) fn name(&self, owner: Owner) -> &str {
-        &self.names[owner as usize]
+    pub(crate) fn name(&self, role: ConsumerRole) -> &str {
+        &self.names[role as usize]
+    }
+
+    pub(super) fn process(&self) -> &str {
+        self.name(ConsumerRole::Reader)
     }
 
     pub(crate) fn stream(&self, replay: bool) -> &str {
         if replay { &self.keys.replay } else { &self.keys.stream }
     }
 
-    /// Gives a script what `pending.lua` and `group.lua` take.
-    pub(super) fn prepare(&self, mut call: Call) -> Call {
-        let keys = &self.keys;
-        call.arg(&keys.group).key(&keys.stream).key(&keys.replay).key(&keys.retry).key(&keys.errors);
-        call
-    }
-
-    fn add_lease(&self, call: &mut Call, entry_ref: EntryRef, lease: Lease) {
-        call.arg(entry_ref.to_string()).arg(self.name(lease.owner)).arg(lease.deliveries);
-    }
-
-    pub(super) async fn run(&self, call: &Call) -> super::Result<Reply> {
-        call.run(&self.store, self.keys.slot).await
+    pub(super) async fn ask<R: FromReply>(&self, command: redis::Cmd) -> super::Result<R> {
+        self.store.ask(self.keys.slot, command).await
     }
 }
 
-/// Whole milliseconds, at most a century's, which Lua still adds exactly.
-pub(super) fn millis(duration: Duration) -> u64 {
-    duration.as_nanos().div_ceil(1_000_000).min(100 * 365 * 86_400_000) as u64
+impl AsRef<Store> for GroupStore {
+    fn as_ref(&self) -> &Store {
+        &self.store
+    }
 }

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use super::{Completion, GroupStore, millis};
+use super::{Completion, GroupStore};
 use crate::codec::Outputs;
 use crate::store::keys::ScheduleKeys;
-use crate::store::reply::Reply;
-use crate::store::script::{Call, lua};
+use crate::store::reply::replies;
+use crate::store::script::{Argument, Call, List, scripts};
 use crate::store::{Result, keys};
 use crate::support::text;
 
@@ -39,6 +39,8 @@ pub(crate) enum RunStatus {
     Gone,
 }
 
+replies!(RunStatus: |reply| [Self::Counts, Self::PartlyPending, Self::Late, Self::Gone].get(reply.number::<usize>()?).copied(););
+
 /// A stream, or its scheduled messages.
 struct Target {
     stream: String,
@@ -47,49 +49,80 @@ struct Target {
     is_direct: bool,
 }
 
-/// Where some outputs go, numbered from 1 in the order of `list`.
+/// Where some outputs go, numbered from 1 in the order of `list`. It is what `outputs.lua` takes.
 pub(in crate::store) struct Targets<'a> {
+    keys: &'a keys::Keys,
+    frees_memory: bool,
     list: Vec<Target>,
     /// By a stream's short name, and whether its scheduled messages are meant.
     numbers: FxHashMap<(&'a str, bool), usize>,
 }
 
-impl Targets<'_> {
-    /// Gives a script what `outputs.lua` takes.
-    pub(in crate::store) fn declare(&self, mut call: Call, keys: &keys::Keys, frees_memory: bool) -> Call {
-        call.key(&keys.staged).key(&keys.staging);
-        call.arg(u8::from(frees_memory)).arg(text::random_id()).arg(self.list.len());
+impl<S> Argument<S> for Targets<'_> {
+    fn add_to(&self, call: &mut Call, store: &S) {
+        (self.frees_memory, text::random_id(), self.list.len())
+            .add_to(call.key(&self.keys.staged).key(&self.keys.staging), store);
         for Target { stream, schedule, is_direct } in &self.list {
             let (name, field, its_keys) = match schedule {
                 Some(schedule) => (&schedule.times, "change", &schedule.for_script()[..]),
                 None => (stream, "fields", &[stream.as_str()][..]),
             };
-            call.key(keys.staging_stream(name)).key(is_direct.then_some(its_keys));
-            call.arg(name).arg(u8::from(*is_direct)).arg(field);
-        }
-        call
-    }
-
-    /// Gives a script what `take_outputs()` takes.
-    pub(in crate::store) fn add_outputs(&self, call: &mut Call, Outputs { messages, .. }: &Outputs) {
-        call.arg(2 * messages.len());
-        for (stream, action) in messages {
-            call.arg(self.numbers.get(&(stream, action.changes_schedule()))).action(action);
+            call.key(self.keys.staging_stream(name)).key(is_direct.then_some(its_keys));
+            (name, is_direct, field).add_to(call, store);
         }
     }
 }
 
-impl GroupStore {
-    /// Runs a script that has `outputs.lua`. If Redis refuses it for a target's sake, it runs again and stages all.
-    pub(in crate::store) async fn run_with_outputs<'a>(
-        &self,
+/// What `take_outputs()` takes.
+pub(in crate::store) struct OutputList<'a>(pub(in crate::store) &'a Targets<'a>, pub(in crate::store) &'a Outputs);
+
+impl<S> Argument<S> for OutputList<'_> {
+    fn add_to(&self, call: &mut Call, store: &S) {
+        let Self(targets, Outputs { messages, .. }) = self;
+        call.arg(2 * messages.len());
+        for (stream, action) in messages {
+            (targets.numbers.get(&(stream, action.changes_schedule())), action).add_to(call, store);
+        }
+    }
+}
+
+/// Whether any entry of the runs has a ticket or an idempotency key, and then each run.
+struct Runs<'a>(&'a Targets<'a>, &'a [RunWithOutputs<'a>]);
+
+impl Argument<GroupStore> for Runs<'_> {
+    fn add_to(&self, call: &mut Call, store: &GroupStore) {
+        let mut completions = self.1.iter().flat_map(|run| &run.completions);
+        let have_keys = completions.any(|it| it.ticket.is_some() || it.idempotency_key.is_some());
+        have_keys.add_to(call, store);
+        for RunWithOutputs { completions, outputs } in self.1 {
+            call.arg(completions.len());
+            completions.iter().for_each(|completion| completion.entry_ref.add_to(call, store));
+            if have_keys {
+                let records =
+                    Vec::from_iter(completions.iter().filter_map(|it| Some(store.keys.dedupe(it.idempotency_key?))));
+                let tickets = Vec::from_iter(completions.iter().filter_map(|completion| completion.ticket));
+                (List(&tickets), records.len()).add_to(call.key(&records), store);
+            }
+            OutputList(self.0, outputs).add_to(call, store);
+        }
+    }
+}
+
+scripts! { impl GroupStore;
+    fn settle_runs(targets: &Targets<'_>, dedupe_window: Duration, are_last_copies: bool, runs: Runs<'_>)
+        -> (Vec<RunStatus>, bool) = "group/complete_with_outputs" with pending, group, keyed, lookup, schedule, outputs;
+}
+
+impl<'a> Targets<'a> {
+    pub(in crate::store) async fn of(
         outputs: &[&'a Outputs],
-        script: impl Fn(&Targets<'a>) -> Call,
-    ) -> Result<Reply> {
-        let mut targets = Targets { list: Vec::new(), numbers: FxHashMap::default() };
+        GroupStore { store, keys, .. }: &'a GroupStore,
+        frees_memory: bool,
+    ) -> Self {
+        let mut targets = Self { keys, frees_memory, list: Vec::new(), numbers: FxHashMap::default() };
         for (name, action) in outputs.iter().flat_map(|outputs| &outputs.messages) {
             targets.numbers.entry((name, action.changes_schedule())).or_insert_with(|| {
-                let stream = self.store.prefix().full(name);
+                let stream = store.prefix().full(name);
                 let schedule = action.changes_schedule().then(|| ScheduleKeys::new(&stream));
                 targets.list.push(Target { stream, schedule, is_direct: false });
                 targets.list.len()
@@ -97,53 +130,33 @@ impl GroupStore {
         }
         for Target { stream, is_direct, .. } in &mut targets.list {
             // If the number of partitions is wrong, the outputs are staged, and forwarding reports that.
-            *is_direct = (!self.store.is_cluster() || keys::slot(stream) == self.keys.slot)
-                && self.store.check_partition_count(stream).await.is_ok();
+            *is_direct = (!store.is_cluster() || keys::slot(stream) == keys.slot)
+                && store.check_partition_count(stream).await.is_ok();
         }
-        match self.run(&script(&targets)).await {
-            Err(error)
-                if matches!(error.code(), "NOPERM" | "CROSSSLOT") && targets.list.iter().any(|it| it.is_direct) =>
-            {
-                targets.list.iter_mut().for_each(|target| target.is_direct = false);
-                self.run(&script(&targets)).await
-            }
-            reply => reply,
-        }
+        targets
     }
 
+    /// If Redis may have refused a script for a target's sake, this stages all outputs, and says to send it again.
+    pub(in crate::store) fn stage_all_after<T>(&mut self, answer: &Result<T>) -> bool {
+        let is_refused = answer.as_ref().is_err_and(|error| matches!(error.code(), "NOPERM" | "CROSSSLOT"));
+        is_refused && self.list.iter_mut().fold(false, |any, target| std::mem::take(&mut target.is_direct) || any)
+    }
+}
+
+impl GroupStore {
     /// Returns each run's status, and whether any output was staged.
     pub(crate) async fn complete_with_outputs(
         &self,
         runs: &[RunWithOutputs<'_>],
-        OutputRules { dedupe_window, frees_memory, last_copies }: OutputRules,
+        rules: OutputRules,
     ) -> Result<(Vec<RunStatus>, bool)> {
-        let mut completions = runs.iter().flat_map(|run| &run.completions);
-        let have_keys = completions.any(|it| it.ticket.is_some() || it.idempotency_key.is_some());
-        let script = |targets: &Targets<'_>| {
-            let call =
-                lua!("group/complete_with_outputs" with "pending", "group", "keyed", "lookup", "schedule", "outputs");
-            let mut call = targets.declare(self.prepare_keyed(call), &self.keys, frees_memory);
-            call.arg(millis(dedupe_window)).arg(u8::from(last_copies)).arg(u8::from(have_keys));
-            for RunWithOutputs { completions, outputs } in runs {
-                call.arg(completions.len());
-                completions.iter().for_each(|completion| _ = call.arg(completion.entry_ref.to_string()));
-                if have_keys {
-                    let keys = completions.iter().filter_map(|completion| completion.idempotency_key);
-                    call.list(completions.iter().filter_map(|completion| completion.ticket)).arg(keys.clone().count());
-                    keys.for_each(|key| _ = call.key(self.keys.dedupe(key)));
-                }
-                targets.add_outputs(&mut call, outputs);
+        let mut targets =
+            Targets::of(&Vec::from_iter(runs.iter().map(|run| run.outputs)), self, rules.frees_memory).await;
+        loop {
+            let answer = self.settle_runs(&targets, rules.dedupe_window, rules.last_copies, Runs(&targets, runs)).await;
+            if !targets.stage_all_after(&answer) {
+                return answer;
             }
-            call
-        };
-        let outputs = Vec::from_iter(runs.iter().map(|run| run.outputs));
-        let [has_staged, statuses] = self.run_with_outputs(&outputs, script).await?.parts();
-        let status = |status: Reply| match status.number() {
-            Some(0) => RunStatus::Counts,
-            Some(2) => RunStatus::Late,
-            Some(3) => RunStatus::Gone,
-            _ => RunStatus::PartlyPending,
-        };
-        Ok((statuses.items().map(status).collect(), has_staged.count() == 1))
+        }
     }
 }

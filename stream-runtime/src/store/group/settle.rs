@@ -5,14 +5,13 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use redis::Cmd;
 
-use super::{EntryRef, GroupStore, Lease, SCRIPT_PAGE, millis};
+use super::{EntryRef, GroupStore, Lease, SCRIPT_PAGE, ticket};
 use crate::entry::{DeadLetter, EntryId};
 use crate::retry::verdict::FailureRecord;
 use crate::store::Result;
 use crate::store::connect::link::pipeline;
-use crate::store::keys::FlowKey;
-use crate::store::reply::{Reply, command};
-use crate::store::script::lua;
+use crate::store::reply::{Reply, command, replies};
+use crate::store::script::{Argument, Call, Key, List, arguments, scripts};
 
 /// What a script found when it checked a lease.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -26,15 +25,7 @@ pub(crate) enum LeaseStatus {
     Vanished,
 }
 
-fn statuses(reply: Reply) -> Vec<LeaseStatus> {
-    let status = |word: Reply| match word.bytes() {
-        b"held" => LeaseStatus::Held,
-        b"trimmed" => LeaseStatus::Trimmed,
-        b"vanished" => LeaseStatus::Vanished,
-        _ => LeaseStatus::Lost,
-    };
-    reply.items().map(status).collect()
-}
+replies!(LeaseStatus [b"held" => Held, b"lost" => Lost, b"trimmed" => Trimmed, b"vanished" => Vanished]);
 
 pub(crate) struct WaitingEntry<'a> {
     pub(crate) entry_ref: EntryRef,
@@ -77,6 +68,38 @@ pub(crate) struct DeadLetterRules {
     pub(crate) frees_memory: bool,
 }
 
+impl Argument<GroupStore> for WaitingEntry<'_> {
+    fn add_to(&self, call: &mut Call, store: &GroupStore) {
+        let Self { entry_ref, lease, delay, unused, record, order_key, idempotency_key } = *self;
+        let ticket = order_key.map(|key| ticket(key, entry_ref.id));
+        (entry_ref, lease, lease.deliveries.saturating_sub(unused.into()), delay).add_to(call, store);
+        (record, ticket, order_key.and(idempotency_key).map(|key| store.keys.dedupe(key))).add_to(call, store);
+    }
+}
+
+arguments! {
+    for DeadLetterRules: |it, call, store| (it.is_surely_ours, it.had_earlier_holder, it.frees_memory).add_to(call, store);
+}
+
+scripts! { impl GroupStore;
+    fn complete_all(entries: List<'_, EntryRef>, tickets: List<'_, &str>, window: Duration, records: Key<Vec<String>>) -> ()
+        = "group/complete" with pending, group, keyed;
+    fn renew_in(stream: Key<&str>, leases: &[(EntryId, Lease)]) -> Vec<LeaseStatus> = "group/renew" with pending, lookup;
+    /// Returns whether the lease held.
+    pub(crate) fn write_record(entry: EntryRef, lease: Lease, record: &FailureRecord) -> bool
+        = "group/write_record" with pending, group;
+    pub(crate) fn move_to_waiting(entries: &[WaitingEntry<'_>]) -> Vec<LeaseStatus>
+        = "group/move_to_waiting" with pending, group, keyed, lookup;
+    /// Makes entries wait for the turn of their `fair_by` key.
+    pub(crate) fn set_aside(entries: &[(EntryRef, Lease, &str)]) -> Vec<LeaseStatus>
+        = "group/set_aside" with pending, group, turns, lookup;
+    /// Returns how many entries are set aside.
+    pub(crate) fn forget_past_turns() -> u64 = "group/forget_past_turns" with pending, group, turns;
+    fn write_letter(
+        entry: EntryRef, lease: Lease, rules: DeadLetterRules, ticket: Option<&str>, held: List<'_, String>, letter: &DeadLetter,
+    ) -> bool = "group/dead_letter" with pending, group, keyed [dead];
+}
+
 impl GroupStore {
     /// Acknowledges entries of the main stream without a script, and removes their tickets and failure records. Returns
     /// the id up to which the group has settled everything, unless it has vanished.
@@ -95,7 +118,11 @@ impl GroupStore {
             .then(|| command!("HDEL", &self.keys.errors, Vec::from_iter(records.iter().map(EntryId::to_string))));
         let commands = [Some(ack), remove_tickets, remove_records, Some(command!("XPENDING", stream, group))];
         let mut replies = self.store.run_all(self.keys.slot, pipeline(commands.into_iter().flatten())).await?;
-        let oldest = replies.pop().and_then(Result::ok).map(|summary| summary.parts::<2>()[1].id());
+        let oldest = replies
+            .pop()
+            .and_then(Result::ok)
+            .and_then(|summary| summary.read::<(Reply, Option<EntryId>, Reply, Reply)>())
+            .map(|summary| summary.1);
         replies.into_iter().try_for_each(|reply| reply.map(drop))?;
         Ok(oldest.and_then(|oldest| oldest.map(EntryId::previous).or_else(|| ids.iter().max().copied())))
     }
@@ -110,80 +137,27 @@ impl GroupStore {
     }
 
     pub(super) async fn complete_at_once(&self, completions: &[Completion<'_>], window: Duration) -> Result<()> {
-        let mut call = self.prepare_keyed(lua!("group/complete" with "pending", "group", "keyed"));
-        let keys = completions.iter().filter_map(|completion| completion.idempotency_key);
-        call.list(completions.iter().map(|completion| completion.entry_ref.to_string()))
-            .list(completions.iter().filter_map(|completion| completion.ticket));
-        call.arg(millis(window));
-        keys.for_each(|key| _ = call.key(self.keys.dedupe(key)));
-        self.run(&call).await.map(drop)
+        let entries = Vec::from_iter(completions.iter().map(|completion| completion.entry_ref));
+        let tickets = Vec::from_iter(completions.iter().filter_map(|completion| completion.ticket));
+        let records = completions.iter().filter_map(|it| it.idempotency_key).map(|key| self.keys.dedupe(key));
+        self.complete_all(List(&entries), List(&tickets), window, Key(records.collect())).await
     }
 
     /// Takes one stream at a time: a script with a single key keeps working while the slot migrates.
     pub(crate) async fn renew(&self, replay: bool, leases: &[(EntryRef, Lease)]) -> Result<Vec<LeaseStatus>> {
-        let mut call = lua!("group/renew" with "pending", "lookup");
-        call.key(self.stream(replay)).arg(&self.keys.group);
-        for (entry_ref, lease) in leases {
-            self.add_lease(&mut call, EntryRef { replay: false, ..*entry_ref }, *lease);
-        }
-        self.run(&call).await.map(statuses)
-    }
-
-    /// Returns whether the lease held.
-    pub(crate) async fn write_record(&self, entry_ref: EntryRef, lease: Lease, record: &FailureRecord) -> Result<bool> {
-        let mut call = self.prepare(lua!("group/write_record" with "pending", "group"));
-        self.add_lease(&mut call, entry_ref, lease);
-        Ok(self.run(call.arg(record.stored())).await?.count() == 1)
-    }
-
-    pub(crate) async fn move_to_waiting(
-        &self,
-        entries: impl Iterator<Item = WaitingEntry<'_>>,
-    ) -> Result<Vec<LeaseStatus>> {
-        let mut call = self.prepare_keyed(lua!("group/move_to_waiting" with "pending", "group", "keyed", "lookup"));
-        for WaitingEntry { entry_ref, lease, delay, unused, record, order_key, idempotency_key } in entries {
-            let ticket = order_key.map(|key| super::ticket(key, entry_ref.id));
-            self.add_lease(&mut call, entry_ref, lease);
-            call.arg(lease.deliveries.saturating_sub(unused.into())).arg(millis(delay));
-            call.arg(record.map(FailureRecord::stored).unwrap_or_default()).arg(ticket.unwrap_or_default());
-            call.arg(order_key.and(idempotency_key).map(|key| self.keys.dedupe(key)).unwrap_or_default());
-        }
-        self.run(&call).await.map(statuses)
-    }
-
-    /// Makes entries wait for the turn of their `fair_by` key.
-    pub(crate) async fn set_aside(&self, entries: &[(EntryRef, Lease, &str)]) -> Result<Vec<LeaseStatus>> {
-        let mut call = self.prepare(lua!("group/set_aside" with "pending", "group", "turns", "lookup"));
-        for &(entry_ref, lease, key) in entries {
-            self.add_lease(&mut call, entry_ref, lease);
-            call.arg(key);
-        }
-        self.run(call.key(self.keys.flow(FlowKey::Turns))).await.map(statuses)
-    }
-
-    /// Returns how many entries are set aside.
-    pub(crate) async fn forget_past_turns(&self) -> Result<u64> {
-        let mut call = self.prepare(lua!("group/forget_past_turns" with "pending", "group", "turns"));
-        Ok(self.run(call.key(self.keys.flow(FlowKey::Turns))).await?.count())
+        let leases = Vec::from_iter(leases.iter().map(|(entry_ref, lease)| (entry_ref.id, *lease)));
+        self.renew_in(Key(self.stream(replay)), &leases).await
     }
 
     /// Returns whether the letter was written.
     pub(crate) async fn dead_letter(
         &self,
-        completion: Completion<'_>,
+        entry: Completion<'_>,
         lease: Lease,
         letter: &DeadLetter,
-        DeadLetterRules { is_surely_ours, had_earlier_holder, frees_memory }: DeadLetterRules,
+        rules: DeadLetterRules,
     ) -> Result<bool> {
-        let mut call = self.prepare_keyed(lua!("group/dead_letter" with "pending", "group", "keyed"));
-        self.add_lease(&mut call, completion.entry_ref, lease);
-        call.key(&self.keys.dead)
-            .arg(u8::from(is_surely_ours))
-            .arg(u8::from(had_earlier_holder))
-            .arg(u8::from(frees_memory))
-            .arg(completion.ticket.unwrap_or_default());
-        call.list(completion.idempotency_key.iter().map(|key| self.keys.dedupe(key)));
-        letter.write(|name, value| _ = call.arg(name).arg(value));
-        Ok(self.run(&call).await?.count() == 1)
+        let held = entry.idempotency_key.map(|key| self.keys.dedupe(key));
+        self.write_letter(entry.entry_ref, lease, rules, entry.ticket, List(held.as_slice()), letter).await
     }
 }

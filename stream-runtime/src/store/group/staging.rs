@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use super::{GroupStore, millis};
+use super::GroupStore;
 use crate::entry::{Entry, EntryId};
 use crate::store::Result;
-use crate::store::keys::{self, ScheduleKeys, StreamKeys};
+use crate::store::keys::{ScheduleKeys, StreamKeys};
 use crate::store::publish::fitting_a_script;
-use crate::store::reply::{Reply, command};
-use crate::store::script::lua;
+use crate::store::reply::command;
+use crate::store::script::{Key, Packed, scripts};
 use crate::support::text;
 
 /// A report covers this many targets.
@@ -34,15 +34,22 @@ pub(crate) struct Staged {
     pub(crate) error: Option<String>,
 }
 
+scripts! { impl GroupStore;
+    fn take_targets(most: usize, time: Duration, new_epoch: &str) -> (u64, Vec<(String, String)>)
+        = "staging/take" [staged, staging];
+    fn add_staged(marks: Key<String>, target: Key<&[&str]>, epoch: &str, outputs: &[(EntryId, Packed)]) -> EntryId
+        = "staging/forward" with schedule;
+    fn confirm(queue: Key<String>, target: (&str, &str), mark: Option<EntryId>, new_epoch: &str, time: Duration, error: &str)
+        -> (bool, bool) = "staging/confirm" [staged, staging];
+    fn inspect_targets(targets: &[(Key<String>, &String)]) -> Vec<(u64, Option<EntryId>, Option<String>)>
+        = "staging/inspect" [staging];
+}
+
 impl GroupStore {
     /// Takes up to `most` targets that are due, and keeps other workers off them for `time`.
     pub(crate) async fn take_staged(&self, most: usize, time: Duration) -> Result<Vec<StagedTarget>> {
-        let mut call = lua!("staging/take");
-        call.key(&self.keys.staged).key(&self.keys.staging).arg((most, millis(time), text::random_id()));
-        let [now, targets] = self.run(&call).await?.parts();
-        let target =
-            |[key, epoch]: [Reply; 2]| StagedTarget { key: key.text(), epoch: epoch.text(), taken_at: now.count() };
-        Ok(targets.items().map(Reply::parts).map(target).collect())
+        let (taken_at, targets) = self.take_targets(most, time, &text::random_id()).await?;
+        Ok(targets.into_iter().map(|(key, epoch)| StagedTarget { key, epoch, taken_at }).collect())
     }
 
     /// The oldest outputs that are staged for a target, and no more than one script takes.
@@ -59,16 +66,11 @@ impl GroupStore {
         let changes_schedule = page.first().is_some_and(|first| first.get("change").is_some());
         let scheduling = ScheduleKeys::stream_of(&target.key).filter(|_| changes_schedule);
         self.store.check_partition_count(scheduling.unwrap_or(&target.key)).await?;
-        let mut call = lua!("staging/forward" with "schedule");
-        call.key(StreamKeys::new(&target.key).forwarded).arg(&target.epoch);
-        match scheduling {
-            Some(stream) => call.key(&ScheduleKeys::new(stream).for_script()),
-            None => call.key(&target.key),
-        };
-        for entry in page {
-            call.arg(entry.id().to_string()).arg(entry.fields().next().unwrap_or_default().1);
-        }
-        Ok(call.run(&self.store, keys::slot(&target.key)).await?.id())
+        let schedule = scheduling.map(ScheduleKeys::new);
+        let keys = schedule.as_ref().map_or(vec![&*target.key], |schedule| schedule.for_script().into());
+        let output = |entry: &Entry| (entry.id(), Packed(entry.fields().next().unwrap_or_default().1.to_vec()));
+        let (marks, outputs) = (StreamKeys::new(&target.key).forwarded, Vec::from_iter(page.iter().map(output)));
+        self.add_staged(Key(marks), Key(&keys), &target.epoch, &outputs).await.map(Some)
     }
 
     /// Deletes the staged outputs up to the target's mark, or records its error, and keeps other workers off the rest
@@ -79,32 +81,20 @@ impl GroupStore {
         answer: &std::result::Result<Option<EntryId>, String>,
         time: Duration,
     ) -> Result<(bool, bool)> {
-        let (mark, error) = match answer {
-            Ok(mark) => (mark.map(|mark| mark.to_string()).unwrap_or_default(), ""),
-            Err(error) => (String::new(), &**error),
-        };
-        let mut call = lua!("staging/confirm");
-        call.key(&self.keys.staged).key(&self.keys.staging).key(self.keys.staging_stream(&target.key));
-        call.arg((&target.key, &target.epoch, mark, text::random_id(), millis(time), error));
-        let [has_more, is_new_error] = self.run(&call).await?.parts();
-        Ok((has_more.count() == 1, is_new_error.count() == 1))
+        let (mark, error) = (answer.clone().unwrap_or_default(), answer.as_ref().err().map_or("", String::as_str));
+        let queue = Key(self.keys.staging_stream(&target.key));
+        self.confirm(queue, (&target.key, &target.epoch), mark, &text::random_id(), time, error).await
     }
 
     /// What waits for each of the first 1,000 targets.
     pub(crate) async fn staged(&self) -> Result<Vec<Staged>> {
-        let listing = self.store.run(self.keys.slot, command!("ZRANGE", &self.keys.staged, 0, MAX_INSPECTED - 1));
-        let (targets, mut all) = (Vec::from_iter(listing.await?.items().map(|target| target.text())), Vec::new());
+        let targets: Vec<String> = self.ask(command!("ZRANGE", &self.keys.staged, 0, MAX_INSPECTED - 1)).await?;
+        let mut all = Vec::new();
         for page in targets.chunks(INSPECTED_AT_ONCE) {
-            let mut call = lua!("staging/inspect");
-            call.key(&self.keys.staging);
-            page.iter().for_each(|target| _ = call.key(self.keys.staging_stream(target)).arg(target));
-            let rows = self.run(&call).await?.items().map(Reply::parts);
-            all.extend(page.iter().zip(rows).map(|(target, [count, oldest, error])| Staged {
-                target: self.store.prefix().short(target),
-                count: count.count(),
-                oldest: oldest.id(),
-                error: (!error.is_nil()).then(|| error.text()),
-            }));
+            let queues = Vec::from_iter(page.iter().map(|target| (Key(self.keys.staging_stream(target)), target)));
+            for (target, (count, oldest, error)) in page.iter().zip(self.inspect_targets(&queues).await?) {
+                all.push(Staged { target: self.store.prefix().short(target), count, oldest, error });
+            }
         }
         Ok(all)
     }

@@ -9,16 +9,17 @@ use futures_util::future::try_join_all;
 
 use super::{Completion, DedupeCheck, EntryRef, GroupStore};
 use crate::store::Result;
-use crate::store::reply::{Reply, command};
-use crate::store::script::lua;
+use crate::store::reply::command;
+use crate::store::script::scripts;
 
 const CONTESTED_WAIT: Duration = Duration::from_millis(500);
 
-impl GroupStore {
-    async fn step(&self, command: redis::Cmd) -> Result<Reply> {
-        self.store.run(self.keys.slot, command).await
-    }
+scripts! { impl GroupStore;
+    /// Makes this entry hold a dedupe record, unless another than `replaceable` does. Returns who holds it then.
+    fn hold(record: &str, entry: EntryRef, replaceable: EntryRef) -> EntryRef = "group/hold_dedupe_key" [holders];
+}
 
+impl GroupStore {
     /// What `check_duplicates.lua` decides. The record is read last, since a holder writes it before it stops being
     /// pending.
     pub(in crate::store) async fn check_duplicate_stepwise(
@@ -27,9 +28,9 @@ impl GroupStore {
         key: &str,
         window: Duration,
     ) -> Result<DedupeCheck> {
-        let mut holder = self.hold(key, entry_ref, entry_ref).await?;
+        let mut holder = self.hold(&self.keys.dedupe(key), entry_ref, entry_ref).await?;
         if holder != entry_ref && !self.is_pending(holder).await? {
-            holder = self.hold(key, entry_ref, holder).await?;
+            holder = self.hold(&self.keys.dedupe(key), entry_ref, holder).await?;
         }
         if self.has_succeeded(key, window).await? {
             self.release_key(key).await?;
@@ -38,21 +39,16 @@ impl GroupStore {
         Ok(if holder == entry_ref { DedupeCheck::New } else { DedupeCheck::Contested(CONTESTED_WAIT) })
     }
 
-    /// Makes this entry hold the key, unless another than `replaceable` does. Returns who holds it then.
-    async fn hold(&self, key: &str, entry_ref: EntryRef, replaceable: EntryRef) -> Result<EntryRef> {
-        let mut call = lua!("group/hold_dedupe_key");
-        call.key(&self.keys.holders).arg(self.keys.dedupe(key)).arg(entry_ref.to_string()).arg(replaceable.to_string());
-        Ok(EntryRef::parse(&self.run(&call).await?).unwrap_or(entry_ref))
-    }
-
     async fn release_key(&self, key: &str) -> Result<()> {
-        self.step(command!("HDEL", &self.keys.holders, self.keys.dedupe(key))).await.map(drop)
+        self.ask::<()>(command!("HDEL", &self.keys.holders, self.keys.dedupe(key))).await
     }
 
     async fn is_pending(&self, EntryRef { replay, id }: EntryRef) -> Result<bool> {
         let id = id.to_string();
-        let rows = self.step(command!("XPENDING", self.stream(replay), &self.keys.group, &id, &id, 1)).await?;
-        Ok(rows.items().next().is_some())
+        Ok(!self
+            .ask::<Vec<()>>(command!("XPENDING", self.stream(replay), &self.keys.group, &id, &id, 1))
+            .await?
+            .is_empty())
     }
 
     /// What `complete.lua` does. Only waking the next entry of an order key needs several keys at once.
@@ -72,10 +68,11 @@ impl GroupStore {
             self.record_successes(&[key], window).await?;
             self.release_key(key).await?;
         }
-        self.step(command!("XACK", self.stream(entry_ref.replay), &self.keys.group, entry_ref.id.to_string())).await?;
+        self.ask::<()>(command!("XACK", self.stream(entry_ref.replay), &self.keys.group, entry_ref.id.to_string()))
+            .await?;
         if entry_ref.replay {
-            self.step(command!("XDEL", &self.keys.replay, entry_ref.id.to_string())).await?;
+            self.ask::<()>(command!("XDEL", &self.keys.replay, entry_ref.id.to_string())).await?;
         }
-        self.step(command!("HDEL", &self.keys.errors, entry_ref.to_string())).await.map(drop)
+        self.ask::<()>(command!("HDEL", &self.keys.errors, entry_ref.to_string())).await
     }
 }

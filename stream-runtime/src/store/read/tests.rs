@@ -38,8 +38,12 @@ fn by_the_redis_crate(reply: &[u8]) -> Parsed {
     for [name, entries] in Reply(redis::parse_redis_value(reply).unwrap()).items().map(Reply::parts) {
         let stream = streams().iter().position(|stream| *stream == name.text()).unwrap();
         for [id, fields] in entries.items().map(Reply::parts) {
-            let items: Vec<_> = fields.items().map(|item| item.bytes().to_vec()).collect();
-            parsed.push((stream, id.id().unwrap(), items.chunks(2).map(|it| (it[0].clone(), it[1].clone())).collect()));
+            let items: Vec<_> = fields.items().map(|item| item.bytes().unwrap().to_vec()).collect();
+            parsed.push((
+                stream,
+                id.read().unwrap(),
+                items.chunks(2).map(|it| (it[0].clone(), it[1].clone())).collect(),
+            ));
         }
     }
     parsed

@@ -7,7 +7,7 @@ use crate::store::cursor::{Checkpoint, CursorStore, GapSearch, HaltsAt};
 const BEGINNING: Position = Position::After(EntryId::ZERO);
 
 fn cursor(rig: &Rig, owner: &str) -> CursorStore {
-    CursorStore { group: rig.consumer(owner), idle: HOUR }
+    CursorStore(rig.consumer(owner))
 }
 
 fn taken(rig: &Rig, start: Position) -> (CursorStore, Checkpoint) {

@@ -10,7 +10,7 @@ fn holder(replay: bool, name: &str) -> Holder {
 
 /// The epoch, and whether the turn is to be kept.
 fn renew(rig: &Rig, name: &str, request: OwnershipRequest) -> Option<(u64, bool)> {
-    rig.go(rig.consumer(name).renew_ownership(request, HOUR)).ownership.map(|share| (share.epoch, share.wanted))
+    rig.go(rig.consumer(name).renew_ownership(request)).1.map(|share| (share.epoch, share.wanted))
 }
 
 #[test]
@@ -139,12 +139,11 @@ fn a_key_gets_only_its_own_followers_and_only_as_many_as_fit_the_bytes() {
 fn a_new_owner_adopts_what_others_hold_but_not_what_waits() {
     let rig = Rig::holding(3);
     rig.ask("XCLAIM s g b 0 1 2 JUSTID; XCLAIM s g _waiting 0 3 JUSTID; XDEL s 2; HSET @turn owner a epoch 1");
-    rig.go(rig.consumer("b").join(Position::Latest, ORDERED));
+    rig.go(GroupStore::new(rig.store.clone(), (*rig.keys).clone(), "b", ORDERED).join(Position::Latest));
     rig.ask("XADD @replay 1 f v; XREADGROUP GROUP g b STREAMS @replay >; XDEL @replay 1");
     // Redis 6.2 claims a deleted entry, and the sweep reports it.
     let lost = |entry_ref| Vec::from_iter(rig.counts().then_some(entry_ref));
-    let adopt =
-        |(epoch, replay)| rig.go(rig.adopt(epoch, &[holder(replay, "b"), holder(replay, "nobody")], HOUR, HOUR));
+    let adopt = |(epoch, replay)| rig.go(rig.adopt(epoch, HOUR, &[holder(replay, "b"), holder(replay, "nobody")]));
     let expected = [None, Some((2, lost(entry_ref(2)))), Some((2, lost(replayed(1))))];
     assert_eq!([(2, false), (1, false), (1, true)].map(adopt), expected);
     assert_eq!(rig.pending_list().replace("2-0 a 1, ", ""), "1-0 a 1, 3-0 _waiting 1");
@@ -154,9 +153,8 @@ fn a_new_owner_adopts_what_others_hold_but_not_what_waits() {
 fn a_consumer_that_holds_more_than_a_page_is_adopted_in_several() {
     let rig = Rig::holding(600);
     rig.ask("HSET @turn owner b epoch 1");
-    rig.go(rig.join(Position::Latest, ORDERED));
-    let adopt =
-        |()| rig.go(rig.consumer("b").adopt(1, &[holder(false, "a"), holder(false, "c")], HOUR, HOUR)).unwrap().0;
+    rig.go(rig.on_terms(ORDERED).join(Position::Latest));
+    let adopt = |()| rig.go(rig.consumer("b").adopt(1, HOUR, &[holder(false, "a"), holder(false, "c")])).unwrap().0;
     assert_eq!([(); 2].map(adopt), [0, 2]);
     assert!(!rig.pending_list().contains(" a "));
 }
@@ -181,8 +179,7 @@ fn a_silent_owner_is_replaced_only_by_a_process_that_may_take_over() {
     rig.ask("HSET @turn owner b until 1 epoch 1; HSET @sharers b 0000000000000001~1 damaged x");
     assert_eq!([0, 1].map(|index| renew(&rig, "a", OwnershipRequest { index, ..HERE })), [None; 2]);
     assert_eq!(rig.sorted("HKEYS @sharers"), "a b");
-    let share =
-        rig.go(rig.renew_ownership(OwnershipRequest { connected_for: HOUR * 9, ..HERE }, HOUR)).ownership.unwrap();
+    let share = rig.go(rig.renew_ownership(OwnershipRequest { connected_for: HOUR * 9, ..HERE })).1.unwrap();
     assert_eq!((share.epoch, share.last_owner_died, rig.ask("HKEYS @sharers")), (2, true, "a".into()));
 }
 

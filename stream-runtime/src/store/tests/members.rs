@@ -13,7 +13,7 @@ fn a_group_is_created_once_and_a_vanished_one_never_beyond_its_stream() {
         (0, Position::Again(id(2)), EntryId::ZERO),
     ] {
         let rig = Rig::with_entries(entries);
-        let joins = [position, Position::After(id(1))].map(|position| rig.go(rig.join(position, TERMS)));
+        let joins = [position, Position::After(id(1))].map(|position| rig.go(rig.join(position)));
         assert_eq!(
             joins.map(|it| (it.created, it.has_replay, it.settled_up_to)),
             [(true, true, settled_up_to), (false, true, settled_up_to)]
@@ -24,9 +24,9 @@ fn a_group_is_created_once_and_a_vanished_one_never_beyond_its_stream() {
 #[test]
 fn noack_gets_no_replay_stream_and_a_full_server_is_joined_with_one() {
     let rig = Rig::empty();
-    assert!(!rig.go(rig.join(Position::Latest, Terms { has_leases: false, ..TERMS })).has_replay);
+    assert!(!rig.go(rig.on_terms(Terms { has_leases: false, ..TERMS }).join(Position::Latest)).has_replay);
     assert_eq!(rig.ask("EXISTS @replay; CONFIG SET maxmemory 1; EXISTS @replay"), "0");
-    assert!(rig.go(rig.join(Position::Latest, TERMS)).has_replay);
+    assert!(rig.go(rig.join(Position::Latest)).has_replay);
 }
 
 #[test]
@@ -44,10 +44,10 @@ fn a_consumer_leaves_only_the_streams_in_which_it_holds_nothing() {
 fn tidying_deletes_only_other_consumers_that_are_silent_and_hold_nothing() {
     let rig = Rig::holding(1);
     rig.ask("XCLAIM s g holder 0 1; XGROUP CREATECONSUMER s g silent; XGROUP CREATECONSUMER @replay g a");
-    rig.go(rig.remove_stale_consumers(TERMS));
+    rig.go(rig.remove_stale_consumers());
     assert_eq!(rig.consumer_names("s"), "a holder silent");
     rig.ask("DEL @info");
-    rig.go(rig.remove_stale_consumers(Terms { idle: NOW, ..TERMS }));
+    rig.go(rig.on_terms(Terms { idle: NOW, ..TERMS }).remove_stale_consumers());
     assert_eq!([rig.consumer_names("s"), rig.consumer_names("@replay")], ["a holder", "a"]);
 }
 
@@ -56,7 +56,7 @@ fn tidying_deletes_1000_consumers_at_a_time() {
     let rig = Rig::holding(0);
     (0..1001).for_each(|n| _ = rig.ask(&format!("XGROUP CREATECONSUMER @replay g {n:04}")));
     rig.ask("DEL @info");
-    rig.go(rig.remove_stale_consumers(Terms { idle: NOW, ..TERMS }));
+    rig.go(rig.on_terms(Terms { idle: NOW, ..TERMS }).remove_stale_consumers());
     assert_eq!(rig.consumer_names("@replay"), "1000");
 }
 
@@ -64,7 +64,7 @@ fn tidying_deletes_1000_consumers_at_a_time() {
 fn tidying_drops_only_records_of_entries_that_are_gone() {
     let rig = Rig::holding(1);
     rig.ask("HSET @errors 1-0 x 2-0 x 3-0 x; ZADD @retry 1 2-0; HSET @holders i 1-0 j 2-0; DEL @replay");
-    rig.go(rig.remove_stale_consumers(TERMS));
+    rig.go(rig.remove_stale_consumers());
     assert_eq!([rig.sorted("HKEYS @errors"), rig.sorted("HKEYS @holders")], ["1-0 2-0", "i"]);
 }
 
@@ -87,17 +87,22 @@ fn a_group_is_drained_when_nothing_is_unread_pending_waiting_or_replayed() {
 }
 
 #[test]
-fn a_poll_that_finds_nothing_names_each_key_only_once() {
+fn the_polls_of_many_groups_share_two_commands_while_nothing_changes() {
     let rig = Rig::holding(0);
-    let poll_after = |step: &str| {
-        rig.ask(&format!("{step}; CONFIG SET slowlog-log-slower-than 0; SLOWLOG RESET"));
-        let is_paused = rig.go(rig.poll()).is_paused;
-        let log = rig.ask("SLOWLOG GET 99");
-        (is_paused, log.matches("EXISTS").count(), log.matches("more arguments").count())
+    let group = |n: usize| {
+        GroupStore::new(rig.store.clone(), crate::store::keys::Keys::new("s", &n.to_string(), None), "a", TERMS)
     };
-    assert_eq!(poll_after("PING"), (false, 1, 0));
-    assert_eq!(poll_after("SET @paused 1"), (true, 2, 1));
-    assert_eq!(poll_after("PING"), (true, 1, 1));
-    assert_eq!(poll_after("DEL @paused"), (false, 1, 1));
-    assert_eq!(poll_after("PING"), (false, 1, 0));
+    let groups = Vec::from_iter((0..100).map(group));
+    let poll_after = |step: &str| {
+        rig.ask(&format!("{step}; CONFIG RESETSTAT"));
+        let found = rig.go(futures_util::future::try_join_all(groups.iter().map(|group| group.poll(None))));
+        let stats = rig.ask("INFO commandstats");
+        let commands: u32 =
+            stats.split_once("cmdstat_exists:calls=").unwrap().1.split(',').next().unwrap().parse().unwrap();
+        (Vec::from_iter((0..100).filter(|at| found[*at].is_paused)), commands <= 2)
+    };
+    assert_eq!(poll_after("PING"), (vec![], true));
+    assert_eq!(poll_after("SET {s}:7:paused 1"), (vec![7], false));
+    assert_eq!(poll_after("PING"), (vec![7], true));
+    assert_eq!(poll_after("RENAME {s}:7:paused {s}:8:paused"), (vec![8], false));
 }

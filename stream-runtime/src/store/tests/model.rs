@@ -10,7 +10,8 @@ use fastrand::Rng;
 use super::rig::{HOUR, NOW, Rig, entry_ref, letter};
 use crate::retry::verdict::FailureRecord;
 use crate::store::group::{
-    Choice, Completion, DeadLetterRules, DedupeCheck, Lease, LeaseStatus, Owner, Pending, Taken, WAITING, WaitingEntry,
+    Choice, Completion, ConsumerRole, DeadLetterRules, DedupeCheck, Lease, LeaseStatus, Pending, Taken, WAITING,
+    WaitingEntry,
 };
 
 const ENTRIES: u64 = 8;
@@ -76,7 +77,7 @@ fn number(id: &str) -> u64 {
 fn as_held(taken: Taken) -> Vec<Held> {
     let mut held = Vec::from_iter(taken.claimed.iter().map(|claimed| Held {
         n: claimed.entry_ref.id.millis(),
-        lease: Lease { owner: Owner::Recovery, deliveries: claimed.deliveries },
+        lease: Lease { role: ConsumerRole::Recovery, deliveries: claimed.deliveries },
         failures: claimed.record.as_ref().map_or(0, |record| record.failures),
     }));
     held.sort_by_key(|held| held.n);
@@ -103,7 +104,7 @@ impl Model<'_> {
                 order_key: None,
                 idempotency_key: None,
             };
-            rig.go(store.move_to_waiting([entry].into_iter()));
+            rig.go(store.move_to_waiting(&[entry]));
         };
         self.trace.push(format!(
             "{name}: {}",
@@ -118,7 +119,7 @@ impl Model<'_> {
             Command::Read => {}
             Command::TakeDue => kept = as_held(rig.go(store.take_due(99, 1 << 20, Choice::LongestDue)).0),
             Command::Claim(ref rows) => {
-                kept = as_held(rig.go(store.claim((Owner::Recovery, 1 << 20), rows, NOW, true)).0)
+                kept = as_held(rig.go(store.claim(store.name(ConsumerRole::Recovery), 1 << 20, NOW, true, rows)).0)
             }
             Command::Renew(held) => {
                 kept.extend(
@@ -187,7 +188,7 @@ impl Model<'_> {
             | Command::Retry(held)
             | Command::HandBack(held)
             | Command::DeadLetter(held) => {
-                vec![(held.n, rig.consumer(name).name(held.lease.owner).to_owned(), held.lease.deliveries)]
+                vec![(held.n, rig.consumer(name).name(held.lease.role).to_owned(), held.lease.deliveries)]
             }
             Command::Claim(rows) => {
                 rows.iter().map(|row| (row.entry_ref.id.millis(), row.owner.clone(), row.deliveries)).collect()

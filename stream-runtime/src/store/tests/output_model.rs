@@ -158,7 +158,7 @@ fn outputs_arrive_once_and_in_order_whatever_is_repeated_late_or_refused() {
         rig.ask("FLUSHALL; XADD t MAXLEN 0 * f v; XADD u MAXLEN 0 * f v");
         (1..=ENTRIES).for_each(|n| _ = rig.ask(&format!("XADD s {n} f v")));
         let cursor = if seed % 3 == 0 {
-            let cursor = CursorStore { group: rig.consumer("a"), idle: HOUR };
+            let cursor = CursorStore(rig.consumer("a"));
             let at = rig
                 .go(cursor.take_ownership(HOUR, false, Position::After(EntryId::ZERO), HaltsAt::NoGap))
                 .unwrap()

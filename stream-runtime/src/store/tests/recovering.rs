@@ -18,7 +18,7 @@ fn listed(owner: &str, entries: std::ops::RangeInclusive<u64>) -> Vec<Pending> {
 #[test]
 fn a_claim_takes_only_what_nobody_has_touched_since_the_listing() {
     let rig = Rig::with_every_lease_status();
-    let (taken, looked_at) = rig.go(rig.claim((Owner::Recovery, PLENTY), &listed("a", 1..=7), HOUR, true));
+    let (taken, looked_at) = rig.go(rig.claim("a:recovery", PLENTY, HOUR, true, &listed("a", 1..=7)));
     assert_eq!((summary(taken), looked_at), ("1-0 2, lost 5-0".into(), 7));
     assert_eq!(rig.pending_list(), "1-0 a:recovery 2, 2-0 b 1, 3-0 a 2, 7-0 b 1");
 }
@@ -27,16 +27,13 @@ fn a_claim_takes_only_what_nobody_has_touched_since_the_listing() {
 fn a_claim_spares_what_was_renewed_and_takes_what_has_no_owner() {
     let rig = Rig::holding(2);
     rig.ask("XCLAIM s g '' 0 2 RETRYCOUNT 9223372036854775807 JUSTID");
-    assert_eq!(
-        summary(rig.go(rig.claim((Owner::Recovery, PLENTY), &listed("a", 1..=2), HOUR, true)).0),
-        "2-0 1000000001"
-    );
+    assert_eq!(summary(rig.go(rig.claim("a:recovery", PLENTY, HOUR, true, &listed("a", 1..=2))).0), "2-0 1000000001");
 }
 
 #[test]
 fn a_claim_stops_at_its_bytes_and_counts_no_delivery_that_never_arrived() {
     let rig = Rig::holding(3);
-    let (taken, looked_at) = rig.go(rig.claim((Owner::Reader, 6), &listed("a", 1..=3), NOW, false));
+    let (taken, looked_at) = rig.go(rig.claim("a", 6, NOW, false, &listed("a", 1..=3)));
     assert_eq!((summary(taken), looked_at), ("1-0 1, 2-0 1".into(), 2));
 }
 
@@ -50,7 +47,7 @@ fn a_claimed_entry_has_the_bytes_that_were_published() {
     rig.tokio.block_on(rig.store.add("s", &[message]));
     rig.ask("XREADGROUP GROUP g a STREAMS s >");
     let rows = rig.go(rig.pending(entry_ref(0), None, NOW, 1));
-    let entry = rig.go(rig.claim((Owner::Reader, 1), &rows, NOW, false)).0.claimed.remove(0).entry;
+    let entry = rig.go(rig.claim("a", 1, NOW, false, &rows)).0.claimed.remove(0).entry;
     assert!(entry.fields().eq(fields.iter().map(|(name, value)| (name.as_bytes(), &value[..]))));
 }
 
@@ -63,7 +60,7 @@ fn a_large_claim_gives_each_entry_its_record_with_few_lookups() {
         &crate::retry::verdict::FailureRecord { error: "last".into(), ..Default::default() },
     ));
     rig.ask("CONFIG RESETSTAT");
-    let taken = rig.go(rig.claim((Owner::Reader, PLENTY), &listed("a", 1..=1002), NOW, false)).0;
+    let taken = rig.go(rig.claim("a", PLENTY, NOW, false, &listed("a", 1..=1002))).0;
     assert!(summary(taken).ends_with("1000-0 1, 1001-0 1, 1002-0 1 last"));
     let stats = rig.ask("INFO commandstats");
     let lookups = stats.split("cmdstat_xpending:calls=").nth(1).and_then(|rest| rest.split(',').next()).unwrap();
@@ -76,7 +73,7 @@ fn a_claim_fetches_adjacent_entries_together_and_never_one_that_it_was_not_asked
     (1..=40).for_each(|n| _ = rig.ask(&format!("XADD s 1-{n} f v")));
     rig.ask("XREADGROUP GROUP g a STREAMS s >; XACK s g 1-21; CONFIG SET slowlog-log-slower-than 0");
     let rows = rig.go(rig.pending(entry_ref(0), None, NOW, 99));
-    assert_eq!(rig.go(rig.claim((Owner::Reader, PLENTY), &rows, NOW, false)).0.claimed.len(), 39);
+    assert_eq!(rig.go(rig.claim("a", PLENTY, NOW, false, &rows)).0.claimed.len(), 39);
     let log = rig.ask("SLOWLOG GET 128");
     let mut ranges =
         Vec::from_iter(log.split("XRANGE s ").skip(1).map(|rest| Vec::from_iter(rest.split(' ').take(2)).join("..")));
@@ -108,7 +105,7 @@ fn taking_due_entries_stops_at_its_bytes_and_keeps_the_two_streams_apart() {
 fn only_a_waiting_entry_without_a_due_time_gets_one_again() {
     let rig = Rig::holding(4);
     rig.ask("XCLAIM s g _waiting 0 1 2; XACK s g 4; ZADD @retry 99999999999999 1-0");
-    rig.go(rig.reschedule(&listed(WAITING, 1..=4)));
+    rig.go(rig.reschedule(&[1, 2, 3, 4].map(entry_ref)));
     assert_eq!(rig.ask("ZRANGE @retry 0 -1"), "2-0 1-0");
 }
 
@@ -118,15 +115,15 @@ fn a_survey_counts_the_holders_of_both_streams_and_outlives_a_missing_group() {
     rig.ask(
         "XADD @replay 1 f v; XREADGROUP GROUP g b STREAMS @replay >; XACK s g 1; ZADD @retry 1 x; ZADD @order 0 y 0 z",
     );
-    let [plain, ordered] =
-        [false, true].map(|ordered| rig.go(rig.summarize_pending(Terms { keeps_order: ordered, ..TERMS })).unwrap());
+    let [plain, ordered] = [false, true]
+        .map(|ordered| rig.go(rig.on_terms(Terms { keeps_order: ordered, ..TERMS }).summarize_pending()).unwrap());
     let holders = Vec::from_iter(plain.holders.iter().map(|it| (it.replay, &*it.name, it.pending)));
     assert_eq!(holders, [(false, "a", 1), (true, "b", 1)]);
     assert_eq!((plain.settled_up_to, plain.scheduled, ordered.scheduled), (id(2).previous(), 1, 3));
     rig.ask("DEL @replay");
-    assert_eq!(rig.go(rig.summarize_pending(TERMS)).unwrap().holders.len(), 1);
+    assert_eq!(rig.go(rig.summarize_pending()).unwrap().holders.len(), 1);
     for harm in ["XGROUP DESTROY s g; XGROUP CREATE s other 0", "DEL s"] {
         rig.ask(harm);
-        assert!(rig.go(rig.summarize_pending(TERMS)).is_none());
+        assert!(rig.go(rig.summarize_pending()).is_none());
     }
 }

@@ -5,7 +5,7 @@ use redis::Value;
 
 use crate::TestServer;
 use crate::entry::{DeadLetter, DeadReason, Entry, EntryId};
-use crate::store::group::{EntryRef, GroupStore, Lease, Owner, Position, Terms};
+use crate::store::group::{ConsumerRole, EntryRef, GroupStore, Lease, Position, Terms};
 use crate::store::keys::Keys;
 use crate::store::reply::Reply;
 use crate::store::{Result, Store};
@@ -14,7 +14,7 @@ pub(super) const HOUR: Duration = Duration::from_secs(3600);
 pub(super) const TERMS: Terms = Terms { idle: HOUR, has_leases: true, keeps_order: false };
 pub(super) const NOW: Duration = Duration::ZERO;
 /// That of a first delivery to the consumer `a`.
-pub(super) const LEASE: Lease = Lease { owner: Owner::Reader, deliveries: 1 };
+pub(super) const LEASE: Lease = Lease { role: ConsumerRole::Reader, deliveries: 1 };
 
 pub(crate) fn id(millis: u64) -> EntryId {
     EntryId::new(millis, 0)
@@ -44,7 +44,8 @@ impl Rig {
     pub(super) fn empty() -> Self {
         let tokio = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let server = tokio.block_on(TestServer::start());
-        let store = GroupStore::new(Store::new(&server.url().into(), "test").unwrap(), Keys::new("s", "g", None), "a");
+        let store =
+            GroupStore::new(Store::new(&server.url().into(), "test").unwrap(), Keys::new("s", "g", None), "a", TERMS);
         Self { tokio, store, _server: server }
     }
 
@@ -58,7 +59,7 @@ impl Rig {
     /// With the entries 1 to `last`, which `a` has read.
     pub(crate) fn holding(last: u64) -> Self {
         let rig = Self::with_entries(last);
-        rig.go(rig.join(Position::After(EntryId::ZERO), TERMS));
+        rig.go(rig.join(Position::After(EntryId::ZERO)));
         rig.ask("XREADGROUP GROUP g a STREAMS s >");
         rig
     }
@@ -77,7 +78,12 @@ impl Rig {
     }
 
     pub(super) fn consumer(&self, name: &str) -> GroupStore {
-        GroupStore::new(self.store.store.clone(), Keys::new("s", "g", None), name)
+        GroupStore::new(self.store.store.clone(), Keys::new("s", "g", None), name, TERMS)
+    }
+
+    /// The consumer `a`, on other terms.
+    pub(super) fn on_terms(&self, terms: Terms) -> GroupStore {
+        GroupStore::new(self.store.store.clone(), Keys::new("s", "g", None), "a", terms)
     }
 
     #[track_caller]
@@ -141,8 +147,8 @@ impl Rig {
 
     /// The server's clock, in Unix milliseconds.
     pub(super) fn now(&self) -> u64 {
-        let [seconds, micros] = self.reply("TIME").parts();
-        seconds.count() * 1000 + micros.count() / 1000
+        let (seconds, micros): (u64, u64) = self.reply("TIME").read().unwrap();
+        seconds * 1000 + micros / 1000
     }
 
     /// Redis 6.2 does not count the entries that a stream has had.

@@ -2,7 +2,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use super::prelude::*;
 use crate::codec::{Action, Message, When};
-use crate::store::schedule::{ScheduleStore, Scheduled};
+use crate::store::schedule::ScheduleStore;
 
 impl Rig {
     fn schedule(&self) -> ScheduleStore {
@@ -47,14 +47,16 @@ fn a_message_with_no_delay_is_due_within_the_same_millisecond() {
 #[test]
 fn a_poll_tells_whether_a_message_is_due_soon() {
     let rig = Rig::empty();
-    let after = |action| (rig.change(action), rig.go(rig.schedule().poll()));
+    let look = || Some(rig.go(rig.poll(None))).map(|it| (it.has_scheduled_messages, it.is_message_due_soon));
+    let after = |action| (rig.change(action), look());
+    let [nothing, later, due_soon] = [(false, false), (true, false), (true, true)].map(Some);
     let cancel = || Action::Cancel { key: "k".into() };
-    assert_eq!(after(scheduled("k", HOUR)), (false, Scheduled::Later));
-    assert_eq!(after(scheduled("k", Duration::from_millis(500))), (false, Scheduled::DueSoon));
-    assert_eq!(after(scheduled("k", HOUR)), (false, Scheduled::Later));
-    assert_eq!([cancel(), cancel()].map(after), [(true, Scheduled::Nothing), (false, Scheduled::Nothing)]);
+    assert_eq!(after(scheduled("k", HOUR)), (false, later));
+    assert_eq!(after(scheduled("k", Duration::from_millis(500))), (false, due_soon));
+    assert_eq!(after(scheduled("k", HOUR)), (false, later));
+    assert_eq!([cancel(), cancel()].map(after), [(true, nothing), (false, nothing)]);
     rig.ask("ZADD {s}:scheduled 1 late; SET {s}:scheduled=quiet 1");
-    assert_eq!(after(cancel()), (false, Scheduled::DueSoon));
+    assert_eq!(after(cancel()), (false, due_soon));
 }
 
 #[test]

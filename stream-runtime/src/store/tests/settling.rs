@@ -57,10 +57,10 @@ fn only_the_holder_marks_a_suspect_even_on_a_full_server() {
 fn only_the_holder_parks_an_entry_and_a_second_sending_changes_nothing() {
     let rig = Rig::with_every_lease_status();
     assert_eq!(
-        rig.go(rig.move_to_waiting((1..=7).map(waiting_entry))),
+        rig.go(rig.move_to_waiting(&Vec::from_iter((1..=7).map(waiting_entry)))),
         [Held, Lost, Lost, Lost, Trimmed, Trimmed, Lost]
     );
-    assert_eq!(rig.go(rig.move_to_waiting([WaitingEntry { delay: NOW, ..waiting_entry(1) }].into_iter())), [Lost]);
+    assert_eq!(rig.go(rig.move_to_waiting(&[WaitingEntry { delay: NOW, ..waiting_entry(1) }])), [Lost]);
     assert_eq!(rig.pending_list(), AS_IT_WAS.replace("1-0 a", "1-0 _waiting"));
     assert_eq!(rig.sorted("HKEYS @errors"), "1-0 2-0 3-0 5-0 6-0 7-0");
     assert_eq!(
@@ -79,10 +79,10 @@ fn parking_keeps_the_record_and_gives_back_a_delivery_that_was_not_used() {
     let (rig, record) =
         (Rig::holding(2), FailureRecord { failures: 1, error: "no".into(), ..FailureRecord::default() });
     rig.ask("CONFIG SET maxmemory 1");
-    rig.go(rig.move_to_waiting(
-        [WaitingEntry { record: Some(&record), ..waiting_entry(1) }, WaitingEntry { unused: true, ..waiting_entry(2) }]
-            .into_iter(),
-    ));
+    rig.go(rig.move_to_waiting(&[
+        WaitingEntry { record: Some(&record), ..waiting_entry(1) },
+        WaitingEntry { unused: true, ..waiting_entry(2) },
+    ]));
     assert_eq!([rig.pending_list(), rig.ask("HGETALL @errors")], ["1-0 _waiting 1, 2-0 _waiting 0", "1-0 1 0 0 no"]);
 }
 
@@ -90,7 +90,7 @@ fn parking_keeps_the_record_and_gives_back_a_delivery_that_was_not_used() {
 fn only_the_first_entry_of_a_key_gets_a_due_time() {
     let (rig, tickets) = (Rig::holding(3), [ticket("k", id(1)), ticket("k", id(2))]);
     let keyed = (1..=2).map(|n| WaitingEntry { order_key: Some("k"), ..waiting_entry(n) });
-    rig.go(rig.move_to_waiting(keyed.chain([waiting_entry(3)])));
+    rig.go(rig.move_to_waiting(&Vec::from_iter(keyed.chain([waiting_entry(3)]))));
     assert_eq!(
         [rig.ask("ZRANGE @retry 0 -1"), rig.ask("ZRANGE @order 0 -1")],
         ["1-0 3-0".to_owned(), tickets.join(" ")]

@@ -1,6 +1,4 @@
 -- Reads why a group's runs wait, and which keys have the most entries set aside.
--- KEYS: stream, replay stream, retry set, errors hash, turns set, gate hash, breaker hash.
--- ARGV: group, how many keys.
 -- Returns {the key of its limit's throttle, 'at_rate' or 'at_limit' or nil, 1 if its breaker is open, how many entries
 --   are set aside, each key and its count}.
 local gate, breaker, most_keys, RECENT = key(), key(), number(), 2500

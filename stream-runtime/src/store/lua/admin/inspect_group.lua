@@ -1,17 +1,12 @@
 -- Reads what a group keeps beside its stream, and checks a sample of its oldest pending entries.
--- KEYS: stream, replay stream, retry set, errors hash, info hash, pause key, ownership hash, staged set, then the keys
---   of its gate.
--- ARGV: group, size of the sample.
--- Returns {settings, consumers, pending count, oldest pending id, deleted entries in the sample, letters in replay,
---   keys of the wrong type, how many targets have staged outputs, how many keys of its gate exist}.
-local paused, sample = key(), number()
+local paused, sample, default_dead = key(), number(), argument()
 local consumers, deleted, bytes = {}, 0, 0
 
 for _, stream in ipairs({main, replay}) do
   local rows = redis.pcall('XINFO', 'CONSUMERS', stream, group)
   for _, row in ipairs(is_error(rows) and {} or rows) do
     local consumer = as_table(row)
-    consumers[#consumers + 1] = {consumer.name, consumer.pending, consumer.idle, (idle_of(consumer.name, 0))}
+    consumers[#consumers + 1] = {consumer.name, consumer.pending, math.max(consumer.idle, 0), (idle_of(consumer.name, 0))}
   end
 end
 
@@ -39,11 +34,12 @@ local function read(command, name, ...)
 end
 
 local recorded = read('HMGET', info, 'dead', 'idle') or {false, false}
-local settings = {recorded[1], recorded[2], redis.call('EXISTS', paused), redis.call('EXISTS', info)}
-append(settings, read('HGET', key(), 'owner'))
-local replaying = read('XLEN', replay)
+local owner, replaying = read('HGET', key(), 'owner'), read('XLEN', replay) or 0
 read('ZCARD', retry)
 read('HGET', errors, '')
-local targets = read('ZCARD', key())
+local targets = read('ZCARD', key()) or 0
 local gate_keys = redis.call('EXISTS', unpack(remaining_keys()))
-return {settings, consumers, in_main + total(replay), oldest, deleted, replaying, wrong_types, targets, gate_keys}
+return {
+  recorded[1] or default_dead, tonumber(recorded[2]) or false, redis.call('EXISTS', paused), redis.call('EXISTS', info), owner,
+  consumers, in_main + total(replay), oldest, deleted, replaying, wrong_types, targets, gate_keys,
+}

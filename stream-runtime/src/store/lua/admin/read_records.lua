@@ -1,6 +1,4 @@
 -- Reads the failure records and due times of entries.
--- KEYS: stream, replay stream, retry set, errors hash.
--- ARGV: group, then each entry's ref.
 -- Returns {the time, for each entry {record, due time}}.
 local rows = {}
 while has_more_arguments() do

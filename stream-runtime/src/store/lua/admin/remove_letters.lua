@@ -1,8 +1,5 @@
 -- Replays, purges or only counts dead letters that are still there. It spares those that a group or a cursor on the
 -- dead-letter stream has pending or unread.
--- KEYS: dead-letter stream, its cursors hash, and for a replay the replay stream.
--- ARGV: 'replay', 'purge' or 'count', 1 to spare none, then each letter's id.
--- Returns {how many it has taken, how many it has spared, for whom, each as 'group <name>' or 'cursor <name>'}.
 local dead, cursors, replay, action, is_forced = key(), key(), key(), argument(), number() == 1
 if redis.call('EXISTS', dead) == 0 then return {0, 0, {}} end
 

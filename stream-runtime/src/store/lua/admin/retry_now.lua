@@ -1,6 +1,4 @@
 -- Makes one pending entry due now.
--- KEYS: stream, replay stream, retry set, errors hash, info hash.
--- ARGV: group, id, 1 to take it from a live worker too.
 -- Returns 'due', or why not: 'absent', 'deleted', 'blocked' (behind its order key) or 'held' (by a live worker).
 local id, is_forced, time = argument(), number() == 1, now()
 local ref = pending(main, id) and id or 'replay:' .. id

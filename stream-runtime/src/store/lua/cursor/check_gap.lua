@@ -3,9 +3,6 @@
 --
 -- Most trimming takes the oldest entries. XTRIM with ACKED spares those that a group still needs, and so leaves holes
 -- between them that only counting shows.
--- KEYS: stream, replay stream, retry set, errors hash, ownership hash, cursors hash, gaps list.
--- ARGV: group, consumer, idle in ms, epoch, position, entries read, 1 if the position is sure, the least gap at which it
---   halts, 1 to look only for holes and leave the position as it is.
 -- Returns {the gap or nil, 1 if it has halted, position, entries read, the entry after the position or nil}, or nil if the
 --   ownership has ended.
 local gaps, halts_at, only_holes, at = key(), argument(), number() == 1, position()
@@ -13,7 +10,7 @@ local stored = redis.call('HMGET', ownership, 'read', 'removed', 'uncounted_sinc
 local read, gap = tonumber(stored[1]), false
 
 local function reply(following)
-  return {gap, 0, position(), redis.call('HGET', ownership, 'read'), following or false}
+  return {gap, 0, position(), tonumber(redis.call('HGET', ownership, 'read')) or false, following or false}
 end
 
 -- Returns whether the cursor halts at it.

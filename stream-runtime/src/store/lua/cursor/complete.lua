@@ -1,9 +1,4 @@
 -- Moves past an entry that has records to write or remove. If it has a dead letter, that is written first.
--- KEYS: stream, replay stream, retry set, errors hash, ownership hash, cursors hash, dead-letter stream, and the dedupe
---   record to write if there is one.
--- ARGV: group, consumer, idle in ms, epoch, position, entries read, 1 if the position is sure, ref, entries read after
---   it, dedupe window in ms, then the letter's fields if any.
--- Returns 1, or nil if the ownership has ended.
 local dead, ref, read, window, dedupe_record = key(), argument(), argument(), argument(), key()
 local stream, id = locate(ref)
 local is_ahead = stream == main and is_before(position(), id) or stream == replay and exists(stream, id)

@@ -1,9 +1,4 @@
 -- Adds an entry's outputs and moves past it, unless the position is past it already.
--- KEYS: stream, replay stream, retry set, errors hash, those of `outputs.lua`, ownership hash, cursors hash, and the
---   dedupe record to write if there is one.
--- ARGV: group, those of `outputs.lua`, consumer, idle in ms, epoch, position, entries read, 1 if the position is sure,
---   ref, entries read after it, dedupe window in ms, a list of outputs.
--- Returns 1 if any output was staged and 0 if none was, or nil if the ownership has ended.
 local ref, read, window, dedupe_record = argument(), argument(), argument(), key()
 local stream, id = locate(ref)
 

@@ -1,8 +1,5 @@
 -- Takes the ownership of a cursor, and creates the cursor if it is missing.
--- KEYS: stream, replay stream, retry set, errors hash, ownership hash, cursors hash, gaps list, info hash.
--- ARGV: group, consumer, idle in ms, for how many ms Redis has been answering us, 1 if this process has owned it before,
---   the least gap at which it halts, id to start after, 1 if the cursor has vanished, then the settings' names and values.
--- Returns {epoch, position, {entries read, deaths, halted}, the failure records}, or nil if another process owns it.
+-- Returns {{epoch, position, entries read, deaths, 1 if halted}, the records}, or nil if another process owns it.
 local gaps, info, connected, was_owner = key(), key(), number(), number() == 1
 local halts_at, start, again = argument(), argument(), number() == 1
 if group_info(main, group) then
@@ -22,4 +19,5 @@ end
 
 if not position() then place(again and is_before(bounds().last, start) and '0-0' or start) end
 redis.call('HSET', info, unpack(remaining()))
-return {epoch, position(), redis.call('HMGET', ownership, 'read', 'deaths', 'halted'), redis.call('HGETALL', errors)}
+local read, deaths, is_halted = unpack(redis.call('HMGET', ownership, 'read', 'deaths', 'halted'))
+return {{epoch, position(), tonumber(read) or false, deaths or 0, is_halted and 1 or 0}, redis.call('HGETALL', errors)}

@@ -1,7 +1,4 @@
 -- Finds out whether a breaker has tried every entry that could run.
--- KEYS: stream, replay stream, retry set, errors hash, tried set.
--- ARGV: group.
--- Returns 'none' if there is no entry, 'tried' if all have been tried, or else 'untried'.
 local tried, MOST_CHECKED = key(), 1000
 local info = group_info(main, group)
 if not info then return 'none' end

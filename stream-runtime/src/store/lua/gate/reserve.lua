@@ -1,7 +1,5 @@
 -- Reserves evenly spaced start times under a rate. This is the generic cell rate algorithm: the record has only the
 -- next time that is free. All times are in microseconds.
--- KEYS: rate hash.
--- ARGV: time between two starts, how many, the least time until the first, the most time until the first.
 -- Returns {the time, the first start time, 1 if they are reserved}.
 local rate, interval, count, least_wait, most_wait = key(), number(), number(), number(), number()
 local clock = redis.call('TIME')

@@ -1,7 +1,4 @@
 -- Reads how long a throttle still lasts, after extending it if asked to. It never shortens one.
--- KEYS: throttle hash.
--- ARGV: the least time that it is to last in ms, or 0.
--- Returns the time that is left in ms.
 local throttle, wanted = key(), number()
 local stored = redis.call('HMGET', throttle, 'until', 'length')
 local left, length = math.max(0, (tonumber(stored[1]) or 0) - now()), tonumber(stored[2])

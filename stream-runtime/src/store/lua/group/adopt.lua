@@ -1,8 +1,5 @@
 -- Moves a page of the entries that other consumers hold to the partition's new owner. Those of an earlier owner go at
 -- once. A worker that keeps no order may still be running its entries, so those go only once their leases have ended.
--- KEYS: stream, replay stream, retry set, errors hash, ownership hash, info hash.
--- ARGV: group, consumer, idle in ms, epoch, for how many ms Redis has been answering us, then for each other consumer: 1
---   for the replay stream, its name.
 -- Returns {how many of those consumers have nothing more to give now, the refs of entries that were deleted}, or nil if
 --   the ownership has ended.
 if not is_owner(argument()) then return false end

@@ -1,6 +1,4 @@
 -- Lets each entry hold its idempotency key, unless that key has succeeded or another pending entry holds it.
--- KEYS: stream, replay stream, retry set, errors hash, holders hash, order set, then each entry's dedupe record.
--- ARGV: group, a list of refs, dedupe window in ms, the list of `read_records`.
 -- Returns for each entry 0 if it may run, -1 if its key has succeeded, or else how many ms to wait for the holder.
 local refs, verdicts, taken, writes = list(), {}, {}, {}
 local records, done = read_records(number())

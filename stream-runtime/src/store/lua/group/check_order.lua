@@ -1,8 +1,5 @@
 -- Finds out which entries must wait behind an earlier entry of their order key. For a key that is moving, it also
 -- claims the next page of the entries that wait. They keep their tickets, so a lost reply cannot break the order.
--- KEYS: stream, replay stream, retry set, errors hash, holders hash, order set, ownership hash.
--- ARGV: group, consumer, idle in ms, consumer that claims, most bytes, epoch, then for each key: the ticket of its last
---   admitted entry or '', most entries to claim, a list of the tickets to check.
 -- Returns nil unless this process has the partition to itself, and {} if nothing waits at all. Otherwise it returns
 --   {the rows of `deliver.lua`, for each key {the checked ids that have tickets, how many rows are its own, the first
 --   id that still waits or nil}}.

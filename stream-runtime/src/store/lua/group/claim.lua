@@ -1,7 +1,4 @@
 -- Claims entries from a listing of the pending list, unless they have changed or been renewed since.
--- KEYS: stream, replay stream, retry set, errors hash.
--- ARGV: group, consumer, most bytes, least idle time in ms, 1 to count a delivery, then for each entry: ref, owner,
---   delivery count.
 -- Returns {the rows of `deliver.lua`, how many of the entries it looked at}.
 local min_idle, increment = number(), number()
 local looked_at = 0

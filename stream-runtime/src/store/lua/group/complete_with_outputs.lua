@@ -1,10 +1,6 @@
 -- For each run whose entries are all still pending, whoever holds them: adds its outputs, and acknowledges them.
--- KEYS: stream, replay stream, retry set, errors hash, holders hash, order set, those of `outputs.lua`, then the
---   dedupe records to write.
--- ARGV: group, those of `outputs.lua`, dedupe window in ms, 1 if ours are the last copies, 1 if runs have keys, then
---   for each run: a list of refs, if runs have keys a list of tickets and a count of dedupe records, a list of outputs.
--- Returns {1 if any output was staged, for each run 0 if it counts, 1 if only some of its entries are pending, 2 if
---   none is, 3 if none is and some are gone from the stream too}.
+-- Returns {for each run 0 if it counts, 1 if only some of its entries are pending, 2 if none is, 3 if none is and some
+--   are gone from the stream too; 1 if any output was staged}.
 local window, are_last_copies, have_keys = argument(), number() == 1, number() == 1
 local COUNTS, PARTLY_PENDING, LATE, GONE = 0, 1, 2, 3
 local statuses, refs, tickets, records, all_records = {}, {}, {}, {}, remaining_keys()
@@ -56,4 +52,4 @@ complete(refs)
 call_for(records, {'HDEL', holders})
 call_for(tickets, {'ZREM', order})
 for _, ticket in ipairs(tickets) do wake_first_of_key(key_of(ticket)) end
-return {has_staged and 1 or 0, statuses}
+return {statuses, has_staged and 1 or 0}

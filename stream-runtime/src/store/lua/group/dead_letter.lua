@@ -1,9 +1,4 @@
 -- Writes a dead letter, and only then acknowledges the entry.
--- KEYS: stream, replay stream, retry set, errors hash, holders hash, order set, dead-letter stream.
--- ARGV: group, ref, owner, delivery count, 1 if nobody can have taken the entry from us, 1 if an earlier holder may
---   have settled it, 1 to pass the memory limit, ticket or '', a list of dedupe records to release, then the letter's
---   fields.
--- Returns 1 if the letter was written, or 0 if the entry is no longer ours.
 local dead, ref, owner, deliveries = key(), argument(), argument(), number()
 local is_surely_ours, had_earlier_holder = number() == 1, number() == 1
 local frees_memory, ticket, records = number() == 1, argument(), list()

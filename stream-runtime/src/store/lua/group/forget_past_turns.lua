@@ -1,7 +1,4 @@
 -- Forgets a page of the keys that have nothing set aside any more.
--- KEYS: stream, replay stream, retry set, errors hash, turns set.
--- ARGV: group.
--- Returns how many entries are set aside.
 local current, PAGE = current_turn(), 10000
 if not current then
   redis.call('UNLINK', turns)

@@ -1,7 +1,4 @@
 -- Checks that nothing is unread, pending, waiting or staged. XINFO's lag is no proof, so this looks for an entry.
--- KEYS: stream, replay stream, retry set, errors hash, staged set.
--- ARGV: group, 1 for a NOACK consumer.
--- Returns 1 if the group is drained, or else 0.
 local info = group_info(main, group)
 if not info or first_after(main, info['last-delivered-id']) then return 0 end
 if redis.call('EXISTS', key()) == 1 then return 0 end

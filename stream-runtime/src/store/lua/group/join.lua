@@ -1,9 +1,6 @@
 -- Creates whatever is missing of a group, and records its settings and this process's terms.
--- KEYS: stream, replay stream, retry set, errors hash, info hash.
--- ARGV: group, consumer, its mode or '' for NOACK, its idle in ms, id to start after, 1 if the group has vanished, then
---   the settings' names and values.
 -- Returns {1 if it was created, 1 if its replay stream can be read, its last delivered id, its oldest pending id}.
-local consumer, mode, idle, start, again = argument(), argument(), number(), argument(), number() == 1
+local consumer, mode, idle, start, again = ours.consumer, ours.mode, ours.idle, argument(), number() == 1
 local replays = mode ~= ''
 
 -- Only a worker can free a full server, so its group must be created there too.

@@ -1,9 +1,6 @@
 -- Deletes a process's consumers that hold nothing, and ends the leases of the others. DELCONSUMER would drop a consumer's
 -- pending entries for good.
--- KEYS: stream, replay stream, retry set, errors hash, info hash.
--- ARGV: group, then each consumer's name.
--- Returns nothing.
-local consumers, holds_entries = remaining(), false
+local consumers, holds_entries = {ours.consumer, ours.consumer .. ':recovery'}, false
 for _, consumer in ipairs(consumers) do
   for _, stream in ipairs({main, replay}) do
     local held = redis.pcall('XPENDING', stream, group, '-', '+', 1, consumer)

@@ -1,8 +1,4 @@
 -- Moves entries to the waiting consumer, and records when each is due.
--- KEYS: stream, replay stream, retry set, errors hash, holders hash, order set.
--- ARGV: group, then for each entry: ref, owner, delivery count, delivery count to keep, delay in ms, failure record or
---   '', ticket or '', with a ticket its dedupe record or ''.
--- Returns for each entry 'held', 'lost' (another worker has it or has settled it) or 'trimmed'.
 local statuses, records, tickets, due_times, moved, settled = {}, {}, {}, {}, {}, {}
 local claims = {[main] = {}, [replay] = {}}
 

@@ -1,9 +1,6 @@
 -- Shows that this consumer is alive, deletes consumers that hold nothing and have been silent for twice their `idle`, and
 -- removes a sample of the records whose entries or consumers are gone.
--- KEYS: stream, replay stream, retry set, errors hash, holders hash, order set, info hash.
--- ARGV: group, consumer, its mode or '' for NOACK, its idle in ms.
--- Returns nothing.
-local consumer, mode, idle = argument(), argument(), number()
+local consumer, mode, idle = ours.consumer, ours.mode, ours.idle
 local has_consumer = {}
 
 for _, stream in ipairs({main, replay}) do

@@ -1,7 +1,4 @@
 -- Resets the idle time of the entries whose lease still holds.
--- KEYS: stream or replay stream.
--- ARGV: group, then for each entry: id, owner, delivery count.
--- Returns for each entry 'held', 'lost', 'trimmed' (deleted but pending) or 'vanished' (deleted and not pending).
 local stream, statuses, ids_by_owner = key(), {}, {}
 preview(3, expect)
 

@@ -1,16 +1,18 @@
 -- Shows that this process is alive, and takes, keeps or gives up an ordered partition. Partitions are dealt out to the
 -- live processes in the order of their age.
--- KEYS: stream, replay stream, retry set, errors hash, ownership hash, candidates hash, pause key.
--- ARGV: group, consumer, idle in ms, partition number, the process's start time, epoch, for how many ms Redis has been
---   answering us, then 1 or 0 for each of: still has work, is leaving.
--- Returns {a hash of the live processes, 1 if the partition is dealt to us}. If we own it, these follow: the epoch, 1
---   to keep it, 1 if its last owner died, 1 if no other consumer holds entries.
-local candidates, paused = key(), key()
+-- Returns {1 if the partition is dealt to us, if we own it {the epoch, 1 to keep it, 1 if its last owner died, 1 if no
+--   other consumer holds entries}}.
+local candidates, paused, dealing = key(), key(), key()
 local index, started_at, epoch = number(), number(), argument()
 local connected, busy, leaving = number(), number() == 1, number() == 1
 
--- Redis checks maxmemory only until a script's first write. This HDEL lets the HSET succeed on a full server.
-redis.call('HDEL', candidates, owner)
+-- This HDEL lets the HSET pass the memory limit.
+local was_candidate = redis.call('HDEL', candidates, owner) == 1
+
+-- The other processes find this key at their next poll, and need not ask often themselves.
+local function announce_change() redis.pcall('SET', dealing, 1, 'PX', 2000) end
+
+if was_candidate == leaving then announce_change() end
 local function record(name, since, lease)
   redis.call('HSET', candidates, name, string.format('%016d %d %d', since, now() + lease, lease))
 end
@@ -23,6 +25,7 @@ for name, stored in pairs(as_table(redis.call('HGETALL', candidates))) do
   if lease and tonumber(expiry) > now() + lease then record(name, since, lease) end
   if not since or (tonumber(expiry) < now() and may_take_over(connected, lease or idle)) then
     redis.call('HDEL', candidates, name)
+    announce_change()
   else
     local rank = since .. redis.sha1hex(name)
     names[rank] = name
@@ -32,7 +35,7 @@ end
 table.sort(living)
 local is_dealt_to_us = #living > 0 and names[living[index % #living + 1]] == owner
 local is_ours = is_dealt_to_us and redis.call('EXISTS', paused) == 0
-local processes, dealt = redis.sha1hex(table.concat(living)), is_dealt_to_us and 1 or 0
+local dealt = is_dealt_to_us and 1 or 0
 
 local was_owner, last_owner = is_owner(epoch), nil
 if was_owner and (is_ours or busy) then
@@ -46,5 +49,5 @@ elseif is_ours and not busy then
 else
   epoch = nil
 end
-if not epoch then return {processes, dealt} end
-return {processes, dealt, tonumber(epoch), is_ours and 1 or 0, last_owner and 1 or 0, is_alone() and 1 or 0}
+if not epoch then return {dealt} end
+return {dealt, {tonumber(epoch), is_ours and 1 or 0, last_owner and 1 or 0, is_alone() and 1 or 0}}

@@ -1,7 +1,4 @@
 -- Moves entries that have not run to the waiting consumer, each with the next turn of its key.
--- KEYS: stream, replay stream, retry set, errors hash, turns set.
--- ARGV: group, then for each entry: ref, owner, delivery count, key.
--- Returns for each entry 'held', 'lost' (another worker has it or has settled it) or 'trimmed'.
 local FIRST_TURN = -2 ^ 52
 local statuses, scores, last_turns, claims = {}, {}, {}, {[main] = {}, [replay] = {}}
 preview(4, expect)

@@ -1,6 +1,4 @@
 -- Wakes a page of order keys, in case another client has settled or deleted their first entry.
--- KEYS: stream, replay stream, retry set, errors hash, holders hash, order set.
--- ARGV: group, the place to go on after.
 -- Returns the place to go on after, or '' at the end.
 local after = argument()
 for _ = 1, 64 do

@@ -1,5 +1,4 @@
 -- Shared by a cursor's scripts. `read` is how many entries the stream had ever had up to the position, or ''.
--- KEYS: cursors hash.
 local cursors = key()
 
 local function position() return redis.call('HGET', cursors, group) end

@@ -1,5 +1,4 @@
 -- Begins every script of a cursor's owner: checks and extends its ownership, and saves its position.
--- ARGV: epoch, position, entries read, 1 if the position is past all that a dead owner may have run.
 local epoch = argument()
 if not is_owner(epoch) or not position() then return false end
 extend_ownership()

@@ -1,7 +1,6 @@
 -- Shared by the scripts that hand entries to a consumer. Each entry takes four places in the reply: ref, deliveries,
 -- record and fields. The last is nil for an entry that was deleted while it was pending. A list for each entry would
 -- cost the server far more.
--- ARGV: consumer, most bytes.
 local consumer, bytes_left = argument(), number()
 local rows, refs, claims = {}, {}, {[main] = {}, [replay] = {}}
 

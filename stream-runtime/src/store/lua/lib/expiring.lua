@@ -1,6 +1,6 @@
 -- Shared by the scripts of the gate, whose records are hashes that expire. None is left once no worker uses it.
 local function write_expiring(hash, millis, ...)
-  -- Redis checks maxmemory only until a script's first write. This no-op write lets the HSET succeed on a full server.
+  -- This no-op write lets the HSET pass the memory limit.
   redis.call('HDEL', hash, '')
   redis.call('HSET', hash, ...)
   redis.call('PEXPIRE', hash, string.format('%d', millis))

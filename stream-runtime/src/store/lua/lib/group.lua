@@ -1,5 +1,4 @@
 -- Shared by the scripts that keep a group's records. A ref is an id, after "replay:" if it is of the replay stream.
--- KEYS: stream, replay stream, retry set, errors hash.
 local main, replay, retry, errors = key(), key(), key(), key()
 
 local REPLAY_INITIAL, first_byte = string.byte('r'), string.byte

@@ -3,7 +3,6 @@
 -- `holders` names the entry that may run for each dedupe record. `order` lists each entry that waits in an ordered
 -- group by its ticket: its key with its length before it, and then its id at a fixed width. So a key's tickets sort
 -- by id, and only the first has a due time.
--- KEYS: holders hash, order set.
 local holders, order = key(), key()
 
 local function key_of(ticket) return ticket:sub(1, -42) end

@@ -1,14 +1,12 @@
 -- Shared by the scripts of a cursor or an ordered partition, which one process owns at a time. Another process may take
 -- over once the owner has been silent for its own `idle`. Each new ownership has a higher epoch.
--- KEYS: ownership hash.
--- ARGV: consumer, idle in ms.
 local ownership, owner, idle = key(), argument(), number()
 
 -- After an outage every live process looks silent, until it has had time to renew its lease.
 local function may_take_over(connected, lease) return connected >= lease / 2 end
 
 local function extend_ownership()
-  -- Redis checks maxmemory only until a script's first write. This HDEL lets the HSET succeed on a full server.
+  -- This HDEL lets the HSET pass the memory limit.
   redis.call('HDEL', ownership, 'until')
   redis.call('HSET', ownership, 'owner', owner, 'until', now() + idle, 'terms', string.format('%d %s', idle, owner))
 end

@@ -1,5 +1,4 @@
 -- Shared by the scripts that look at a group's pending entries.
--- ARGV: group.
 local group = argument()
 local WAITING = '_waiting'
 

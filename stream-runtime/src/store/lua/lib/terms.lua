@@ -2,8 +2,7 @@
 --
 -- Each process records its terms in the info hash, as `terms:<name>`: its `idle` in ms, when it wrote that, and 'ordered'
 -- if it runs entries only while it owns their partition, or else 'plain' or 'unknown'.
--- KEYS: info hash.
-local info = key()
+local info, ours = key(), {consumer = argument(), mode = argument(), idle = number()}
 
 local function process_of(consumer) return (consumer:gsub(':recovery$', '')) end
 
@@ -22,7 +21,7 @@ end
 
 local function record_terms(consumer, lease, mode)
   local field = 'terms:' .. process_of(consumer)
-  -- Redis checks maxmemory only until a script's first write. This HDEL lets the HSET succeed on a full server.
+  -- This HDEL lets the HSET pass the memory limit.
   redis.pcall('HDEL', info, field)
   redis.pcall('HSET', info, field, string.format('%d %d %s', lease, now(), mode))
 end

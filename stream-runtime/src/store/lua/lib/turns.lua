@@ -1,6 +1,5 @@
 -- Shared by the scripts of `fair_by`. An entry that is set aside has its turn as a negative score in the retry set, so
 -- it is always due, and the lowest comes back first. `turns` has the last turn that each key was given.
--- KEYS: turns set.
 local turns = key()
 
 -- The lowest turn, or nil if nothing is set aside.

@@ -1,8 +1,6 @@
 -- Adds scheduled messages to their stream, and then removes them.
--- KEYS: stream, due times, messages, quiet key.
--- ARGV: most messages, most bytes, 1 to take those that are not due too, and the key of the only one to take if any.
 -- Returns {how many it has added, the ms until the next is due or nil}.
-local stream, schedule = key(), schedule_keys()
+local schedule, stream = schedule_keys(), key()
 local most, bytes_left, takes_all, only = number(), number(), number() == 1, argument()
 local names, added = {only}, {}
 if not only then

@@ -1,9 +1,5 @@
 -- Adds a cron's tick if there is one, and records how far the cron has come, unless another process has been quicker.
--- KEYS: stream, cron hash.
--- ARGV: how far it had come or '', how far it comes now, expression, zone, next time, then the tick's time and how many
---   were missed if there is a tick.
--- Returns 1 if the record was as expected, or else 0.
-local stream, cron, expected = key(), key(), argument()
+local cron, stream, expected = key(), key(), argument()
 local reached, expression, zone, next_time = argument(), argument(), argument(), argument()
 local time, missed = argument(), argument()
 if (redis.call('HMGET', cron, 'reached')[1] or '') ~= expected then return 0 end

@@ -1,7 +1,4 @@
 -- Deletes the staged outputs that their target has, and records when to go on with the rest.
--- KEYS: staged set, staging hash, staging stream.
--- ARGV: target, epoch, the target's mark or '', a new epoch, ms to keep other workers off, the target's error or ''.
--- Returns {1 if there is more to forward under this epoch, 1 if the error is a new one}.
 local staged, staging, queue = key(), key(), key()
 local target, epoch, mark, new_epoch = argument(), argument(), argument(), argument()
 local time, problem = number(), argument()

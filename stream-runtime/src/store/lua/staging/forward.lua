@@ -1,7 +1,5 @@
 -- Adds a page of staged outputs to their target, unless some of them have been added before. The mark is the id, in the
 -- staging stream, of the last one that was.
--- KEYS: the target's hash of marks, then a stream, or the due times, messages and quiet key of its scheduled messages.
--- ARGV: epoch, then for each output: its id, its packed fields or its change.
 -- Returns the mark. It fails only if it has added nothing.
 local marks, epoch = key(), argument()
 local schedule = #KEYS > 2 and schedule_keys()

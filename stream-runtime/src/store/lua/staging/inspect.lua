@@ -1,7 +1,4 @@
 -- Reads how many outputs are staged for some targets.
--- KEYS: staging hash, then each target's staging stream.
--- ARGV: each target.
--- Returns for each target {how many outputs wait, the id of the oldest, the last error in forwarding}.
 local staging, rows = key(), {}
 while has_more_arguments() do
   local queue, problem = key(), redis.call('HMGET', staging, 'error:' .. argument())[1]

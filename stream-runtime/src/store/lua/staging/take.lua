@@ -1,7 +1,5 @@
 -- Takes targets whose staged outputs are due to be forwarded, and keeps other workers off them for a while. That only
 -- saves work: two workers that forward at once add nothing twice.
--- KEYS: staged set, staging hash.
--- ARGV: most targets, ms to keep others off, a new epoch.
 -- Returns {the time, for each target {its name, its epoch}}.
 local staged, staging, most, time, new_epoch = key(), key(), number(), number(), argument()
 local taken = {}

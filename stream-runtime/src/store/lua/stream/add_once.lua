@@ -1,6 +1,4 @@
 -- Adds each message whose event id has no record, and records its entry's id.
--- KEYS: stream, then each message's record.
--- ARGV: window in ms, the list of `read_records`, then each message's packed fields.
 -- Returns for each message the id of its event's first entry.
 local stream, window = key(), argument()
 local records, ids = read_records(tonumber(window))

@@ -1,9 +1,7 @@
 -- Counts a page of entries without sending them.
--- KEYS: stream.
--- ARGV: id to start after, most entries.
--- Returns {entries, bytes, first id, last id}, or {} at the end.
+-- Returns {entries, bytes, first id, last id}, or nil at the end.
 local entries, bytes = redis.call('XRANGE', key(), '(' .. argument(), '+', 'COUNT', number()), 0
-if #entries == 0 then return {} end
+if #entries == 0 then return false end
 
 for _, entry in ipairs(entries) do bytes = bytes + size(entry) end
 return {#entries, bytes, entries[1][1], entries[#entries][1]}

@@ -1,6 +1,4 @@
 -- Describes a stream and its groups. It has one key, so that it works while the slot migrates.
--- KEYS: stream.
--- ARGV: none.
 -- Returns {the time, {length, first id, last id, entries added}, for each group {name, position, entries read, lag}}.
 local stream = key()
 local info, groups = {length = 0}, {}

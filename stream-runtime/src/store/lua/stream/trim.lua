@@ -1,6 +1,4 @@
 -- One bounded step of retention, which never removes what a group or a cursor still needs.
--- KEYS: stream, cursors hash.
--- ARGV: greatest age in ms or '', greatest length or '', most entries to remove, a group that must exist or ''.
 -- Returns {how many entries it removed, the group or cursor that keeps it from removing any}.
 local stream, cursors = key(), key()
 local max_age, max_length, step, required = number(), number(), number(), argument()

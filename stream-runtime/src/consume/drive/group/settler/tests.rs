@@ -1,0 +1,208 @@
+use std::sync::Mutex;
+
+use super::*;
+use crate::codec::{Action, Outputs};
+use crate::consume::drive::group::tests::group_on;
+use crate::consume::engine::tests::run;
+use crate::consume::engine::{Job, JobKeys};
+use crate::consume::tests::job;
+use crate::store::group::{Lease, ticket};
+use crate::store::tests::{Rig, id};
+use crate::support::sync::lock;
+use crate::{Event, Message, Options, Retention};
+use std::time::Duration;
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+fn dead_letter() -> Verdict {
+    Verdict::DeadLetter { reason: DeadReason::Policy, key: "k".into() }
+}
+
+/// A partition whose only tasks are those that settle.
+struct Settling {
+    rig: Rig,
+    partition: Arc<Partition>,
+    events: Arc<Mutex<Vec<String>>>,
+}
+
+impl Settling {
+    fn on(rig: Rig) -> Self {
+        Self::with(Options::new(), rig)
+    }
+
+    fn with(options: Options, rig: Rig) -> Self {
+        let events = Arc::<Mutex<Vec<String>>>::default();
+        let noted = Arc::clone(&events);
+        let note = move |event: &Event| lock(&noted).push(format!("{:?}", event.kind()));
+        let partition = group_on(&rig, options, |_| async {}, note).partitions.remove(0);
+        rig.tokio.spawn(acknowledge(Arc::clone(&partition)));
+        rig.tokio.spawn(settle(Arc::clone(&partition)));
+        rig.tokio.spawn(settle_refused(Arc::clone(&partition)));
+        Self { rig, partition, events }
+    }
+
+    fn settle(&self, page: impl Into<Vec<Settlement>>) {
+        self.rig.tokio.block_on(settle_page(&self.partition, page.into(), Try::First)).unwrap();
+    }
+
+    fn run(&self, job: Job, verdict: Verdict) {
+        self.partition.group.engine.with(|engine| run(engine, job, verdict));
+    }
+
+    fn held(&self) -> usize {
+        self.partition.group.engine.with(|engine| engine.load().0)
+    }
+
+    #[track_caller]
+    fn until(&self, condition: impl Fn() -> bool) {
+        let started = Instant::now();
+        while !condition() {
+            assert!(started.elapsed() < Duration::from_secs(10), "{:?}", self.events);
+            self.rig.tokio.block_on(async { tokio::time::sleep(Duration::from_millis(1)).await });
+        }
+    }
+
+    #[track_caller]
+    fn until_holding(&self, entries: usize) {
+        self.until(|| self.held() == entries);
+    }
+
+    /// The names of the events so far, each with its id.
+    fn said(&self) -> String {
+        let short = |event: &String| Vec::from_iter(event.split([' ', ',']).step_by(3).take(2)).join(" ");
+        Vec::from_iter(lock(&self.events).iter().map(short)).join(", ")
+    }
+}
+
+#[test]
+fn each_verdict_reaches_redis_and_then_ends_the_hold() {
+    let it = Settling::on(Rig::holding(6));
+    it.run(job(1), Verdict::Acknowledge);
+    it.run(Job { record: Some(Box::default()), ..job(2) }, Verdict::Acknowledge);
+    it.run(job(3), Verdict::retry(HOUR));
+    it.run(job(4), Verdict::Wait { delay: HOUR, cause: WaitCause::Surplus });
+    it.run(job(5), Verdict::hand_back(WaitCause::Interrupted));
+    it.run(job(6), dead_letter());
+    it.until_holding(0);
+    assert_eq!([it.rig.pending_list(), it.rig.dead()], ["3-0 _waiting 1, 4-0 _waiting 0, 5-0 _waiting 1", "6-0"]);
+    assert_eq!([it.rig.ask("ZRANGE @retry 0 -1"), it.said()], ["5-0 3-0 4-0", "RetryScheduled 3-0, DeadLettered 6-0"]);
+    assert!(lock(&it.partition.settled_up_to).is_some());
+}
+
+#[test]
+fn a_deferral_and_a_wait_for_a_turn_use_no_delivery_and_outputs_are_added_with_the_acknowledgement() {
+    let it = Settling::on(Rig::holding(3));
+    let messages = vec![("t".to_owned(), Action::Add(Message::new().field("o", "v")))];
+    it.run(job(1), Verdict::Wait { delay: HOUR, cause: WaitCause::Deferred });
+    it.run(
+        Job { keys: Some(Box::new(JobKeys { lane: Some("tenant".into()), ..JobKeys::default() })), ..job(2) },
+        Verdict::hand_back(WaitCause::Turn),
+    );
+    it.run(job(3), Verdict::Publish(Arc::new(Outputs { messages, bytes: 2 })));
+    it.until_holding(0);
+    assert_eq!([it.rig.pending_list(), it.rig.ask("XLEN t")], ["1-0 _waiting 0, 2-0 _waiting 0", "1"]);
+    assert_eq!([it.rig.ask("ZRANGE @retry 0 -1"), it.said()], ["2-0 1-0", "Deferred 1-0"]);
+}
+
+#[test]
+fn a_full_server_is_given_a_dead_letter_only_if_retention_then_frees_memory() {
+    for (retention, dead) in [(Retention::new(), ""), (Retention::new().max_length(1), "1-0")] {
+        let it = Settling::with(Options::new().retention(retention), Rig::holding(1));
+        it.rig.ask("CONFIG SET maxmemory 1");
+        let settlement = Settlement { job: job(1), verdict: dead_letter(), in_doubt: false };
+        let is_written = it.rig.tokio.block_on(super::dead_letter(&it.partition, &settlement)).is_ok();
+        assert_eq!((is_written, it.rig.dead()), (!dead.is_empty(), dead.into()));
+    }
+}
+
+#[test]
+fn a_lost_lease_is_reported_unless_an_earlier_try_may_have_ended_it() {
+    for (in_doubt, said) in [(false, "LeaseLost 2-0, LeaseLost 3-0"), (true, "")] {
+        let it = Settling::on(Rig::with_every_lease_status());
+        let settlements = [(2, Verdict::retry(HOUR)), (3, dead_letter())];
+        let settlements = settlements.map(|(n, verdict)| Settlement { job: job(n), verdict, in_doubt });
+        it.settle(settlements);
+        assert_eq!([it.said(), it.rig.dead()], [said, ""]);
+    }
+}
+
+#[test]
+fn an_entry_that_is_gone_from_redis_is_dead_lettered_only_if_ours_is_surely_the_last_copy() {
+    for (in_doubt, is_held, dead) in [(false, true, "5-0 6-0"), (true, true, "5-0"), (false, false, "5-0")] {
+        let it = Settling::on(Rig::with_every_lease_status());
+        it.partition
+            .group
+            .engine
+            .with(|engine| engine.handle_delivery(is_held.then(|| job(6)), Instant::now(), Instant::now()));
+        let settlements = [5, 6].map(|n| Settlement { job: job(n), verdict: Verdict::retry(HOUR), in_doubt });
+        it.settle(settlements);
+        assert_eq!(it.rig.dead(), dead);
+    }
+}
+
+#[test]
+fn a_recovered_entry_that_has_vanished_is_dead_lettered_only_if_it_was_seen_trimmed_while_pending() {
+    for (found, dead) in [(LeaseStatus::Trimmed, "6-0"), (LeaseStatus::Vanished, "")] {
+        let (it, now) = (Settling::on(Rig::with_every_lease_status()), Instant::now());
+        let recovered = || Job { lease: Lease { deliveries: 2, ..Lease::FIRST }, ..job(6) };
+        it.partition.group.engine.with(|engine| {
+            engine.handle_delivery([recovered()], now, now);
+            engine.ledger.handle_renewed(0, [((job(6).id.entry_ref, recovered().lease), found)], (now, now));
+        });
+        it.settle([Settlement { job: recovered(), verdict: Verdict::hand_back(WaitCause::Halted), in_doubt: false }]);
+        assert_eq!(it.rig.dead(), dead);
+    }
+}
+
+#[test]
+fn a_broken_connection_leaves_a_settlement_in_doubt_for_good() {
+    let it = Settling::on(Rig::holding(0));
+    let doubts =
+        [(false, Cause::Unreachable), (false, Cause::Broken), (true, Cause::Unreachable), (true, Cause::Broken)];
+    let mut settler = Settler { partition: &it.partition, settled: Settled::default(), result: Ok(()) };
+    for (in_doubt, cause) in doubts {
+        let mut error = it.rig.store.no_answer_error();
+        error.cause = cause;
+        settler.refused(vec![Settlement { job: job(1), verdict: Verdict::Acknowledge, in_doubt }], error);
+    }
+    assert_eq!(Vec::from_iter(settler.settled.refused.iter().map(|it| it.in_doubt)), [false, true, true, true]);
+}
+
+#[test]
+fn what_redis_refuses_stays_held_holds_up_nothing_and_is_settled_once_it_can_be() {
+    let it = Settling::on(Rig::holding(2));
+    it.rig.ask("SET @dead x");
+    it.run(job(1), dead_letter());
+    it.until(|| it.said().contains("OutageStarted"));
+    it.run(job(2), Verdict::retry(HOUR));
+    it.until_holding(1);
+    it.rig.ask("DEL @dead");
+    it.until(|| it.said().contains("OutageEnded"));
+    assert_eq!((it.rig.dead(), it.held()), ("1-0".into(), 0));
+}
+
+#[test]
+fn refused_settlements_are_all_made_once_redis_takes_them() {
+    let it = Settling::on(Rig::holding(130));
+    it.rig.ask("SET @dead x");
+    (1..=130).for_each(|n| it.run(job(n), dead_letter()));
+    it.until(|| it.said().contains("OutageStarted"));
+    it.rig.ask("DEL @dead");
+    it.until_holding(0);
+    assert_eq!(it.rig.ask("XLEN @dead"), "130");
+}
+
+#[test]
+fn the_end_of_an_entry_that_redis_lists_for_its_key_wakes_the_recovery() {
+    let it = Settling::on(Rig::holding(2));
+    for (n, is_ticket_stored) in [(1, false), (2, true)] {
+        let keys =
+            JobKeys { idempotency: None, lane: None, stored_ticket: is_ticket_stored.then(|| ticket("k", id(n))) };
+        let (job, verdict) = (Job { keys: Some(Box::new(keys)), ..job(n) }, Verdict::Acknowledge);
+        it.settle([Settlement { job, verdict, in_doubt: false }]);
+        assert_eq!(
+            futures_util::FutureExt::now_or_never(it.partition.due_time_changed.notified()).is_some(),
+            is_ticket_stored
+        );
+    }
+}

@@ -1,0 +1,37 @@
+//! For `fair_by`: keeps count of what is set aside, and removes the records of keys whose turns have passed.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use tokio::time::sleep_until;
+
+use super::partition::{Group, GroupConsumer};
+use crate::consume::engine::Job;
+use crate::handler::Handler;
+use crate::support::{next_tick, text};
+
+const INTERVAL: Duration = Duration::from_millis(200);
+/// Longer keys that begin alike share their turns.
+const MAX_KEY_BYTES: usize = 200;
+
+/// Entries that cannot be decoded share one key, and become dead letters in its turns.
+pub(super) fn key_of(job: &Job, handler: &Handler) -> Arc<str> {
+    text::cut(handler.callable.lane(&job.entry).unwrap_or_default(), MAX_KEY_BYTES).into()
+}
+
+pub(super) async fn keep_turns(consumer: Arc<GroupConsumer>) {
+    let Group { handler, engine, .. } = &*consumer.group;
+    let mut tries = handler.tries();
+    loop {
+        sleep_until(next_tick(INTERVAL)).await;
+        let count = async |partition: usize| {
+            let count = consumer.partitions[partition].store.forget_past_turns().await;
+            count.map(|count| engine.with(|engine| engine.turns.handle_count(partition, count)))
+        };
+        // One partition's outage must not keep the others from deciding, so a failure waits for the next round.
+        let counted = join_all(Vec::from_iter(engine.with(|it| it.poll_turns(Instant::now())).into_iter().map(&count)));
+        let result: crate::store::Result<()> = counted.await.into_iter().collect();
+        tries.note(result);
+    }
+}

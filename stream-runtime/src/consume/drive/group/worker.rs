@@ -1,0 +1,131 @@
+//! Runs queued entries, on long-lived workers.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::partition::{Group, GroupConsumer};
+use super::shared_engine::SharedEngine;
+use crate::consume::engine::{Borrower, Evidence, Finished, Job, JobId, NextRun, Wakeup};
+use crate::consume::run::Driver;
+use crate::retry::verdict::{FailureRecord, Verdict, WaitCause};
+use crate::support::OnDrop;
+
+/// Without `batch_wait`, how long a batch waits for a page that is already on its way.
+const LINGER: Duration = Duration::from_millis(2);
+/// After a run this long, other tasks get the thread.
+const LONG_RUN: Duration = Duration::from_micros(100);
+const AFTER_OUTAGE: Verdict = Verdict::Wait { delay: Duration::from_secs(1), cause: WaitCause::Outage };
+
+pub(super) async fn work(consumer: Arc<GroupConsumer>, worker: usize) {
+    let engine = &consumer.group.engine;
+    engine.with(|engine| engine.handle_task_start(Borrower::Worker(worker), Instant::now()));
+    // A worker that dies leaves the queue to another, or to itself once it is started again.
+    let _on_death = OnDrop(|| engine.signal(Wakeup::Worker).notify_one());
+    loop {
+        let has_asked_for_another = consumer.workers.rest(engine.signal(Wakeup::Worker).notified()).await;
+        // Yielding lets another thread take one of the two workers before a handler blocks this thread.
+        if wake_another_worker(engine) || has_asked_for_another {
+            tokio::task::yield_now().await;
+        }
+        // Boxed, so that an idle worker takes little memory.
+        Box::pin(work_until_idle(&consumer, worker)).await;
+    }
+}
+
+async fn work_until_idle(consumer: &GroupConsumer, worker: usize) {
+    let (group @ Group { engine, stop, flow, .. }, mut permit) = (&*consumer.group, None);
+    let (mut finished, mut jobs, mut now, mut may_linger) = (Finished::default(), Vec::new(), Instant::now(), true);
+    loop {
+        let next = engine.with(|engine| {
+            engine.handle_finished(worker, &mut finished, now);
+            engine.poll_run(worker, &mut jobs, may_linger, now)
+        });
+        may_linger = next != NextRun::Linger;
+        if matches!(next, NextRun::Linger | NextRun::Fill(_)) {
+            permit = None;
+        }
+        match next {
+            NextRun::Start { more_are_queued, is_stopping } => {
+                let (driver, started) = (&mut Worker { consumer, more_are_queued }, now);
+                if is_stopping && stop.is_grace_over() {
+                    finished.verdicts.extend(jobs.drain(..).map(|job| (job, Verdict::hand_back(WaitCause::Halted))));
+                } else if jobs.len() > 1 {
+                    Box::pin(group.pipeline().run_batch(&mut jobs, driver, &mut now, &mut finished)).await;
+                } else if let Some(mut job) = jobs.pop() {
+                    let (Ok(verdict) | Err(verdict)) = group.pipeline().run_one(&mut job, driver, &mut now).await;
+                    finished.verdicts.push((job, verdict));
+                }
+                finished.elapsed = now - started;
+                // The clock has not moved if no entry was called, and then it must be read again.
+                if !finished.elapsed.is_zero()
+                    && finished.elapsed < LONG_RUN
+                    && tokio::task::coop::has_budget_remaining()
+                {
+                    tokio::task::coop::consume_budget().await;
+                    continue;
+                }
+                engine.with(|engine| engine.handle_finished(worker, &mut finished, now));
+                wake_another_worker(engine);
+                tokio::task::yield_now().await;
+            }
+            NextRun::GetPermit { more_are_queued } => {
+                Worker { consumer, more_are_queued }.on_wait();
+                permit = Some(Box::pin(flow.permit(permit.take())).await);
+            }
+            NextRun::Linger => tokio::time::sleep(LINGER).await,
+            NextRun::Fill(until) => {
+                _ = Box::pin(tokio::time::timeout_at(until.into(), engine.signal(Wakeup::Worker).notified())).await
+            }
+            NextRun::Wait => return,
+        }
+        now = Instant::now();
+    }
+}
+
+/// Returns whether there was enough work for one.
+fn wake_another_worker(engine: &SharedEngine) -> bool {
+    engine.with(|engine| engine.needs_another_worker()).then(|| engine.signal(Wakeup::Worker).notify_one()).is_some()
+}
+
+struct Worker<'a> {
+    consumer: &'a GroupConsumer,
+    more_are_queued: bool,
+}
+
+impl Driver for Worker<'_> {
+    type Interruption = Verdict;
+
+    async fn store_mark(&mut self, job: &Job, marked: &FailureRecord) -> Result<bool, Verdict> {
+        let store = &self.consumer.partitions[job.id.partition].store;
+        store.write_record(job.id.entry_ref, job.lease, marked).await.map_err(|_| AFTER_OUTAGE)
+    }
+
+    async fn server_time(&mut self, job: &Job) -> Result<u64, Verdict> {
+        self.consumer.partitions[job.id.partition].stream.server_time().await.map_err(|_| AFTER_OUTAGE)
+    }
+
+    /// A run that waits leaves the thread free, so another worker can start the next entry.
+    fn on_wait(&self) {
+        if self.more_are_queued {
+            self.consumer.group.engine.signal(Wakeup::Worker).notify_one();
+        }
+    }
+
+    fn throttle(&self, time: Duration) {
+        self.consumer.group.flow.throttle(time);
+    }
+
+    fn weigh(&mut self, id: JobId, evidence: Evidence) -> bool {
+        self.consumer.group.engine.with(|engine| engine.handle_evidence(id, evidence))
+    }
+}
+
+/// Holds the process's one permit for each of this group's suspects in turn, from before its run until it is settled.
+pub(super) async fn permit_suspects(group: Arc<Group>) {
+    loop {
+        group.engine.until(Wakeup::Suspects, |engine| engine.queue.wants_suspect_permit()).await;
+        let _permit = group.context.suspect_permit.acquire().await;
+        group.engine.with(|engine| engine.handle_suspect_permit());
+        group.engine.until(Wakeup::Suspects, |engine| !engine.queue.uses_suspect_permit()).await;
+    }
+}

@@ -1,0 +1,258 @@
+//! The entries that this process holds, what it knows of each one's lease, and which task has it.
+//!
+//! An entry is held from its delivery until Redis has answered its settlement, and is never held twice.
+
+use std::collections::hash_map::Entry::{Occupied, Vacant};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+
+use super::idle::safe_time;
+use super::job::{Job, JobId};
+use crate::store::{EntryRef, Lease, LeaseStatus, SCRIPT_BYTES, SCRIPT_PAGE};
+use crate::{EntryId, Options};
+
+/// A task that takes entries out of the engine, and brings them back with its next event. The number is that of the
+/// worker, or of the task's partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Borrower {
+    Worker(usize),
+    Admission(usize),
+    Settler(usize),
+    SettlerOfRefusals(usize),
+}
+
+/// What we know of one held entry, wherever its [`Job`] is.
+struct Hold {
+    /// The lease of its latest delivery.
+    lease: Lease,
+    /// Redis's idle time for it began no earlier than this. `None` if the lease may have ended since.
+    confirmed: Option<Instant>,
+    status: LeaseStatus,
+    /// It was taken from another worker, which may have been only slow.
+    had_earlier_holder: bool,
+    arrived: Instant,
+    run_started: Option<Instant>,
+    bytes: usize,
+    /// A later delivery of the same entry, which came while this one was still here.
+    redelivery: Option<Box<Job>>,
+    /// The order key whose chain it is in.
+    chain: Option<Arc<str>>,
+}
+
+impl Hold {
+    #[inline]
+    fn was_confirmed_within(&self, time: Duration, now: Instant) -> bool {
+        self.confirmed.is_some_and(|confirmed| now.saturating_duration_since(confirmed) < time)
+    }
+
+    /// No worker can take an entry that is no longer in its stream.
+    fn is_deleted(&self) -> bool {
+        matches!(self.status, LeaseStatus::Trimmed | LeaseStatus::Vanished)
+    }
+}
+
+pub(super) enum Start {
+    Allowed,
+    /// Its lease may have run out, so it has to wait for the next renewal.
+    Unconfirmed,
+    /// Another worker has it, or we have it by a later delivery.
+    Superseded,
+}
+
+#[derive(Default)]
+pub(crate) struct Ledger {
+    held: FxHashMap<JobId, Hold>,
+    bytes: usize,
+    /// How many entries have ever arrived.
+    arrivals: u64,
+    /// NOACK entries that a stop has cut short.
+    dropped: Vec<EntryId>,
+    /// What each task has now, so that nothing is forgotten if it dies. The workers' lists are apart, for speed.
+    with_workers: Vec<Vec<JobId>>,
+    with_others: FxHashMap<Borrower, Vec<JobId>>,
+    idle: Duration,
+    timeout: Option<Duration>,
+}
+
+impl Ledger {
+    pub(super) fn new(Options { idle, timeout, concurrency, .. }: &Options) -> Self {
+        Self { with_workers: vec![Vec::new(); *concurrency], idle: *idle, timeout: *timeout, ..Self::default() }
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.held.len()
+    }
+
+    #[inline]
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub(crate) fn holds(&self, id: JobId) -> bool {
+        self.held.contains_key(&id)
+    }
+
+    pub(crate) fn holds_any_of(&self, partition: usize) -> bool {
+        self.held.keys().any(|id| id.partition == partition)
+    }
+
+    /// How many entries have arrived so far, if none is held.
+    pub(crate) fn arrivals_if_empty(&self) -> Option<u64> {
+        self.held.is_empty().then_some(self.arrivals)
+    }
+
+    /// The entries that are held or were dropped, in order.
+    pub(crate) fn unfinished(&self) -> Vec<EntryId> {
+        let mut ids = Vec::from_iter(self.held.keys().map(|id| id.entry_ref.id).chain(self.dropped.iter().copied()));
+        ids.sort();
+        ids
+    }
+
+    pub(super) fn note_dropped(&mut self, id: JobId) {
+        self.dropped.push(id.entry_ref.id);
+    }
+
+    pub(super) fn arrival_of(&self, id: JobId) -> Option<Instant> {
+        Some(self.held.get(&id)?.arrived)
+    }
+
+    #[inline]
+    pub(super) fn borrowed_by(&mut self, task: Borrower) -> &mut Vec<JobId> {
+        match task {
+            Borrower::Worker(worker) => &mut self.with_workers[worker],
+            other => self.with_others.entry(other).or_default(),
+        }
+    }
+
+    /// Takes an entry that a command sent at `asked` has delivered. Returns it, unless it is held already.
+    #[inline(always)]
+    pub(super) fn hold(&mut self, job: Job, asked: Instant, arrived: Instant) -> Option<Job> {
+        let (lease, confirmed, status, bytes) = (job.lease, Some(asked), LeaseStatus::Held, job.entry.size());
+        let had_earlier_holder = job.was_abandoned();
+        match self.held.entry(job.id) {
+            Vacant(slot) => {
+                slot.insert(Hold {
+                    lease,
+                    confirmed,
+                    status,
+                    had_earlier_holder,
+                    arrived,
+                    run_started: None,
+                    bytes,
+                    redelivery: None,
+                    chain: None,
+                });
+                (self.arrivals, self.bytes) = (self.arrivals + 1, self.bytes + bytes);
+                return Some(job);
+            }
+            // This delivery is the older one: it lay in a socket while we claimed the entry again.
+            Occupied(hold) if lease.deliveries < hold.get().lease.deliveries && confirmed < hold.get().confirmed => {}
+            Occupied(mut hold) => {
+                let hold = hold.get_mut();
+                (hold.lease, hold.confirmed, hold.status) = (lease, confirmed, status);
+                hold.had_earlier_holder |= had_earlier_holder;
+                // Whatever Redis has said about its keys will be out of date by the time that it takes this one's place.
+                hold.redelivery = Some(Box::new(Job { keys: None, ..job }));
+            }
+        }
+        None
+    }
+
+    pub(super) fn note_chain(&mut self, job: &Job) {
+        self.held.entry(job.id).and_modify(|hold| hold.chain = job.lane().cloned());
+    }
+
+    /// Starts a run only if no other worker can have taken the entry, and there is time to renew its lease.
+    #[inline]
+    pub(super) fn start(&mut self, id: JobId, needs_lease: bool, is_owned: bool, now: Instant) -> Start {
+        match self.held.get_mut(&id).filter(|hold| hold.status != LeaseStatus::Lost && hold.redelivery.is_none()) {
+            Some(hold)
+                if is_owned
+                    && (!needs_lease || hold.was_confirmed_within(safe_time(self.idle), now) || hold.is_deleted()) =>
+            {
+                hold.run_started = Some(now);
+                Start::Allowed
+            }
+            Some(_) => Start::Unconfirmed,
+            None => Start::Superseded,
+        }
+    }
+
+    /// For an entry that stays held after its run. Its outputs take room until they are settled.
+    pub(super) fn end_run(&mut self, id: JobId, output_bytes: usize) {
+        if let Some(hold) = self.held.get_mut(&id) {
+            (hold.run_started, hold.bytes, self.bytes) = (None, hold.bytes + output_bytes, self.bytes + output_bytes);
+        }
+    }
+
+    /// Ends a delivery. Returns the chain that it was in, and the later delivery that takes its place if there is one.
+    #[inline]
+    pub(super) fn release(&mut self, id: JobId) -> Option<(Option<Arc<str>>, Option<Box<Job>>)> {
+        let mut hold = self.held.remove(&id)?;
+        let (chain, redelivery) = (hold.chain.take(), hold.redelivery.take());
+        if redelivery.is_some() {
+            // What we have just done in Redis may have ended the later lease too.
+            self.held.insert(id, Hold { confirmed: None, run_started: None, ..hold });
+        } else {
+            self.bytes -= hold.bytes;
+        }
+        Some((chain, redelivery))
+    }
+
+    /// The leases that were last confirmed `age` ago or more, in order. A run that is past its timeout is not renewed, so
+    /// that another worker can take its entry.
+    pub(crate) fn renewals(&self, partition: usize, age: Duration, now: Instant) -> Vec<(EntryRef, Lease)> {
+        let is_overdue =
+            |hold: &Hold| hold.run_started.zip(self.timeout).is_some_and(|(started, limit)| now > started + limit);
+        let is_due =
+            |hold: &Hold| hold.status == LeaseStatus::Held && !hold.was_confirmed_within(age, now) && !is_overdue(hold);
+        let due = self.held.iter().filter(|(id, hold)| id.partition == partition && is_due(hold));
+        let mut leases = Vec::from_iter(due.map(|(id, hold)| (id.entry_ref, hold.lease)));
+        leases.sort_unstable_by_key(|(entry_ref, _)| *entry_ref);
+        leases
+    }
+
+    /// How many of these leases one script may renew, since it copies each entry to see that it is still there.
+    pub(crate) fn renewal_page_size(&self, partition: usize, leases: &[(EntryRef, Lease)]) -> usize {
+        let mut bytes = 0;
+        let fitting = leases.iter().take(SCRIPT_PAGE).take_while(|&&(entry_ref, _)| {
+            bytes += self.held.get(&JobId { partition, entry_ref }).map_or(0, |hold| hold.bytes);
+            bytes <= SCRIPT_BYTES && entry_ref.replay == leases[0].0.replay
+        });
+        fitting.count().max(1)
+    }
+
+    /// Takes what a renewal that was sent at `asked` has found.
+    pub(crate) fn handle_renewed(
+        &mut self,
+        partition: usize,
+        found: impl IntoIterator<Item = ((EntryRef, Lease), LeaseStatus)>,
+        (asked, now): (Instant, Instant),
+    ) {
+        for ((entry_ref, lease), status) in found {
+            let Some(hold) = self.held.get_mut(&JobId { partition, entry_ref }) else { continue };
+            if hold.lease != lease || hold.confirmed > Some(asked) {
+                continue;
+            }
+            hold.status = match status {
+                // Another worker has had time to take it and finish it.
+                LeaseStatus::Vanished if !hold.was_confirmed_within(self.idle, now) => LeaseStatus::Lost,
+                status => status,
+            };
+            hold.confirmed = (hold.status != LeaseStatus::Lost).then_some(asked);
+        }
+    }
+
+    /// Whether no other worker can have taken this entry from us.
+    pub(crate) fn is_surely_ours(&self, id: JobId, now: Instant) -> bool {
+        self.held.get(&id).is_some_and(|hold| hold.is_deleted() || hold.was_confirmed_within(self.idle, now))
+    }
+
+    /// Whether an earlier holder's success may be why it has vanished. It is not, if it was deleted while still pending.
+    pub(crate) fn may_be_settled_by_earlier_holder(&self, id: JobId) -> bool {
+        self.held.get(&id).is_some_and(|hold| hold.had_earlier_holder && hold.status != LeaseStatus::Trimmed)
+    }
+}

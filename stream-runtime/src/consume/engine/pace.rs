@@ -1,0 +1,137 @@
+//! How far to read ahead: the work of 100 ms and three round trips, at the rate at which the handler really runs.
+
+use std::time::{Duration, Instant};
+
+const MIN_HORIZON: Duration = Duration::from_millis(100);
+const MAX_ROUND_TRIP: Duration = Duration::from_millis(500);
+/// A page of one order key's waiting entries is this much work.
+const KEY_HORIZON: Duration = Duration::from_millis(250);
+const MAX_AHEAD: usize = 4096;
+/// Below this, waking another worker costs more than the run.
+const TINY: Duration = Duration::from_micros(20);
+/// If no run has ended for this long, a handler may be blocking its worker's thread.
+const STALL: Duration = Duration::from_millis(10);
+
+pub(crate) struct Pace {
+    concurrency: usize,
+    /// The average time of one entry, in nanoseconds.
+    entry_time: f64,
+    round_trip: Option<Duration>,
+    horizon: Duration,
+    last_run_ended: Instant,
+    window: Instant,
+    this_window: usize,
+    last_window: usize,
+    /// The average size of an entry, which follows growth at once.
+    entry_size: usize,
+}
+
+impl Pace {
+    pub(super) fn new(concurrency: usize, now: Instant) -> Self {
+        Self {
+            concurrency,
+            entry_time: f64::INFINITY,
+            round_trip: None,
+            horizon: MIN_HORIZON,
+            last_run_ended: now,
+            window: now,
+            this_window: 0,
+            last_window: 0,
+            entry_size: 1,
+        }
+    }
+
+    #[inline]
+    pub(super) fn ran(&mut self, entries: usize, elapsed: Duration, now: Instant) {
+        let age = now.saturating_duration_since(self.window);
+        if age >= self.horizon {
+            self.last_window = if age < self.horizon * 2 { self.this_window } else { 0 };
+            (self.window, self.this_window) = (now, 0);
+        }
+        self.this_window += entries;
+        self.last_run_ended = now;
+        let each = elapsed.as_secs_f64() * 1e9 / entries.max(1) as f64;
+        self.entry_time =
+            if self.entry_time.is_finite() { self.entry_time + (each - self.entry_time) / 16.0 } else { each };
+    }
+
+    /// A busy thread or server makes a measurement too long and never too short, so a longer one counts only in part.
+    pub(crate) fn measured_round_trip(&mut self, time: Duration) {
+        let most =
+            self.round_trip.map_or(MAX_ROUND_TRIP, |last| (last * 2 + Duration::from_millis(1)).min(MAX_ROUND_TRIP));
+        self.horizon = MIN_HORIZON + 3 * *self.round_trip.insert(time.min(most));
+    }
+
+    /// Raises a limit by up to four times for a distant server.
+    #[inline]
+    pub(super) fn for_distance(&self, limit: usize) -> usize {
+        limit * (self.horizon.subsec_millis() as usize + 1000 * self.horizon.as_secs() as usize).min(400) / 100
+    }
+
+    /// How many entries of one order key to hold. Each takes a run, and then a round trip for its acknowledgement.
+    pub(super) fn entries_of_one_key(&self) -> usize {
+        let each = self.entry_time + self.round_trip.unwrap_or_default().as_nanos() as f64;
+        ((KEY_HORIZON.as_nanos() as f64 / each) as usize).max(2)
+    }
+
+    pub(super) fn arrived(&mut self, entries: usize, bytes: usize) {
+        if let Some(each) = bytes.checked_div(entries) {
+            self.entry_size = each.max((self.entry_size + each) / 2).max(1);
+        }
+    }
+
+    /// How many entries to read ahead. It is at most the number that has just finished, since one quick run proves
+    /// nothing.
+    #[inline]
+    pub(super) fn ahead(&self, now: Instant) -> usize {
+        let possible = self.concurrency as f64 * self.horizon.as_nanos() as f64 / self.entry_time;
+        self.just_ended(now).min(possible as usize).min(self.for_distance(MAX_AHEAD))
+    }
+
+    #[inline]
+    fn just_ended(&self, now: Instant) -> usize {
+        let is_recent = now.saturating_duration_since(self.window) < self.horizon * 2;
+        if is_recent { self.this_window.max(self.last_window) } else { 0 }
+    }
+
+    pub(super) fn ended_a_second(&self, now: Instant) -> usize {
+        (self.just_ended(now) as f64 / self.horizon.as_secs_f64()) as usize
+    }
+
+    #[inline]
+    pub(super) fn are_runs_tiny(&self) -> bool {
+        self.entry_time < TINY.as_nanos() as f64
+    }
+
+    pub(super) fn has_run_just_ended(&self, now: Instant) -> bool {
+        now.saturating_duration_since(self.last_run_ended) < STALL
+    }
+
+    #[inline]
+    pub(super) fn entry_size(&self) -> usize {
+        self.entry_size
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ahead_after(runs: usize, each: Duration, quiet: Duration) -> usize {
+        let now = Instant::now();
+        let mut pace = Pace::new(16, now);
+        (0..runs).for_each(|_| pace.ran(1, each, now));
+        pace.ahead(now + quiet)
+    }
+
+    #[test]
+    fn read_ahead_is_about_100_ms_of_proven_work() {
+        let (micro, none) = (Duration::from_micros(1), Duration::ZERO);
+        assert_eq!(ahead_after(0, micro, none), 0);
+        assert_eq!(ahead_after(3, micro, none), 3);
+        assert_eq!(ahead_after(9000, micro, none), MAX_AHEAD);
+        assert_eq!(ahead_after(9000, micro, Duration::from_secs(1)), 0);
+        assert_eq!(ahead_after(9000, Duration::from_millis(50), none), 32);
+        assert_eq!(ahead_after(16, Duration::from_secs(1), none), 1);
+    }
+}

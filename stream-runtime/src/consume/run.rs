@@ -1,0 +1,311 @@
+//! The steps of a run, which every kind of consumer shares: mark, deduplicate, expire, call, judge and report.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::engine::{AFTER_TRIAL, Evidence, Finished, Job, JobId, JobKeys};
+use crate::delivery::Origin;
+use crate::handler::{Attempt, Fault, Handler, Outcome};
+use crate::retry::verdict::{self, FailureRecord, Verdict, WaitCause, error_text};
+use crate::support::Stop;
+use crate::{DeadReason, EventKind, Failure};
+
+/// What a run needs from its consumer. The defaults are for one that keeps nothing in Redis.
+pub(super) trait Driver {
+    /// What ends a run before its call, with no verdict of its own.
+    type Interruption;
+
+    /// Stores a suspect's mark. Returns false if the entry is no longer ours.
+    async fn store_mark(&mut self, _: &Job, _: &FailureRecord) -> Result<bool, Self::Interruption> {
+        Ok(true)
+    }
+
+    /// A group has asked about a whole page before, in admission.
+    async fn is_duplicate(&mut self, _: &mut Job) -> Result<bool, Self::Interruption> {
+        Ok(false)
+    }
+
+    /// Waits until a run may start, and sets the clock if it had to. A group's worker has done so before it took the entry.
+    async fn pass_gate(&mut self, _clock: &mut Instant) -> Result<(), Self::Interruption> {
+        Ok(())
+    }
+
+    /// The clock of the entry's node, in Unix milliseconds.
+    async fn server_time(&mut self, _: &Job) -> Result<u64, Self::Interruption> {
+        Ok(0)
+    }
+
+    /// Called if a run does not end at its first poll.
+    fn on_wait(&self) {}
+
+    fn throttle(&self, _: Duration) {}
+
+    /// Tells the breaker how a run has ended. Returns whether a failure uses an attempt.
+    fn weigh(&mut self, _: JobId, _: Evidence) -> bool {
+        true
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Pipeline<'a> {
+    pub(super) handler: &'a Handler,
+    pub(super) stop: &'a Stop,
+    /// For each partition.
+    pub(super) origins: &'a [Arc<Origin>],
+}
+
+impl Pipeline<'_> {
+    /// `clock` is the time now, before and after. Reading it only once for each run counts on the plain path.
+    #[inline]
+    pub(super) async fn run_one<D: Driver + Sync>(
+        self,
+        job: &mut Job,
+        driver: &mut D,
+        clock: &mut Instant,
+    ) -> Result<Verdict, D::Interruption> {
+        if let Some(verdict) = self.prepare(job, driver, clock).await? {
+            return Ok(verdict);
+        }
+        let outcome = match job.has_crashed() {
+            // The entry's last run has killed a process, which counts as this run's failure.
+            true => Outcome::Faulted(Fault::crash()),
+            false => self.handler.run(self.attempt(job), self.stop, || driver.on_wait()).await,
+        };
+        let verdict = self.judge(job, driver, &outcome);
+        drop(outcome);
+        self.report(job, &verdict, self.time_run(clock));
+        Ok(verdict)
+    }
+
+    /// The same for the entries of a batch, none of which is a suspect.
+    pub(super) async fn run_batch<D: Driver<Interruption = Verdict> + Sync>(
+        self,
+        jobs: &mut Vec<Job>,
+        driver: &mut D,
+        clock: &mut Instant,
+        finished: &mut Finished,
+    ) {
+        for mut job in if self.handler.options.expire.is_some() { std::mem::take(jobs) } else { Vec::new() } {
+            match self.prepare(&mut job, driver, clock).await {
+                Ok(None) => jobs.push(job),
+                Ok(Some(verdict)) | Err(verdict) => finished.verdicts.push((job, verdict)),
+            }
+        }
+        if !jobs.is_empty() {
+            let attempts = Vec::from_iter(jobs.iter().map(|job| self.attempt(job)));
+            let (outcome, undecodable) = self.handler.run_batch(&attempts, self.stop, || driver.on_wait()).await;
+            self.judge_batch(jobs, driver, (&outcome, undecodable), &mut finished.verdicts);
+            let elapsed = self.time_run(clock);
+            finished.verdicts.iter().for_each(|(job, verdict)| self.report(job, verdict, elapsed));
+        }
+    }
+
+    /// The steps before the call. Returns the verdict of an entry that is not to run.
+    #[inline]
+    async fn prepare<D: Driver>(
+        self,
+        job: &mut Job,
+        driver: &mut D,
+        clock: &mut Instant,
+    ) -> Result<Option<Verdict>, D::Interruption> {
+        let options = &self.handler.options;
+        // The mark comes first, so that it covers every call of the codec, the handler and the policy.
+        if job.runs_as_suspect {
+            let marked = job.marked_record();
+            if !Box::pin(driver.store_mark(job, &marked)).await? {
+                return Ok(Some(Verdict::Release));
+            }
+        }
+        if options.dedupe.is_some() && driver.is_duplicate(job).await? {
+            self.handler.reporter.emit(EventKind::Duplicate { id: job.entry.id() });
+            return Ok(Some(Verdict::Duplicate));
+        }
+        driver.pass_gate(clock).await?;
+        let Some(limit) = options.expire.filter(|_| !job.id.entry_ref.replay) else { return Ok(None) };
+        let age =
+            Duration::from_millis(Box::pin(driver.server_time(job)).await?.saturating_sub(job.entry.id().millis()));
+        Ok((age > limit).then(|| self.expire(job, limit)))
+    }
+
+    #[inline]
+    pub(super) fn attempt<'a>(&'a self, job: &'a Job) -> Attempt<'a> {
+        job.attempt(&self.origins[job.id.partition])
+    }
+
+    /// Runs the codec to find the keys. A replayed entry has lost its place in the order, and so has no order key.
+    pub(super) fn read_keys(self, job: &Job) -> Box<JobKeys> {
+        let Handler { options, callable, .. } = self.handler;
+        if job.record.as_ref().is_some_and(|record| record.is_too_deadly_to_decode(options.max_retries)) {
+            return Box::default();
+        }
+        Box::new(JobKeys {
+            idempotency: options.dedupe.map(|_| self.handler.delivery(self.attempt(job)).idempotency_key().to_owned()),
+            lane: (options.order_by && !job.id.entry_ref.replay)
+                .then(|| callable.lane(&job.entry))
+                .flatten()
+                .map(Arc::from),
+            stored_ticket: None,
+        })
+    }
+
+    /// It runs the codec only if the entry is no suspect.
+    fn expire(self, job: &mut Job, limit: Duration) -> Verdict {
+        let failure = job.last_error().map(|error| format!(", after this failure: {error}")).unwrap_or_default();
+        job.record.get_or_insert_default().error =
+            error_text(&format_args!("it is older than `expire`, which is {limit:?}{failure}"));
+        let attempt = self.attempt(job);
+        Verdict::dead_letter(
+            DeadReason::Expired,
+            &if job.is_suspect() { attempt.delivery(None) } else { self.handler.delivery(attempt) },
+        )
+    }
+
+    #[inline]
+    pub(super) fn judge(self, job: &mut Job, driver: &mut impl Driver, outcome: &Outcome) -> Verdict {
+        if let Some(time) = outcome.throttle() {
+            driver.throttle(self.handler.options.wait(time));
+        }
+        match self.handler.options.breaker.and_then(|_| self.excuse_failure(job, driver, outcome)) {
+            Some(verdict) => verdict,
+            None => self.verdict(job, outcome),
+        }
+    }
+
+    /// Tells the breaker how a run has ended. Returns the verdict for a failure that uses no attempt.
+    fn excuse_failure(self, job: &mut Job, driver: &mut impl Driver, outcome: &Outcome) -> Option<Verdict> {
+        let Some((kind, error)) = outcome.failure_of_service() else {
+            driver.weigh(job.id, if outcome.is_success() { Evidence::Works } else { Evidence::None });
+            return None;
+        };
+        let (id, attempt, error) = (job.entry.id(), job.attempt_number(), error_text(error));
+        let alert =
+            EventKind::Alert { id, attempt, error: format!("the breaker has opened, after this failure: {error}") };
+        if driver.weigh(job.id, Evidence::Fails { alert: Box::new(alert), is_retry: attempt > 1 }) {
+            return None;
+        }
+        self.handler.reporter.emit(EventKind::Failed { id, attempt, kind, error: error.clone() });
+        let record = job.record.get_or_insert_default();
+        (record.error, record.deferred) = (error, false);
+        Some(AFTER_TRIAL)
+    }
+
+    pub(super) fn judge_batch(
+        self,
+        jobs: &mut Vec<Job>,
+        driver: &mut impl Driver,
+        (outcome, mut undecodable): (&Outcome, Vec<(usize, crate::codec::CodecError)>),
+        verdicts: &mut Vec<(Job, Verdict)>,
+    ) {
+        let (Handler { options, reporter, .. }, entries) = (self.handler, jobs.len() - undecodable.len());
+        outcome.throttle().inspect(|time| driver.throttle(options.wait(*time)));
+        // A batch that fails tells the breaker nothing yet, since its entries run again one by one.
+        if options.breaker.is_some() && entries > 0 && outcome.is_success() {
+            driver.weigh(jobs[0].id, Evidence::Works);
+        }
+        let mut runs_again = false;
+        if let Outcome::Faulted(Fault::Failed(kind, error)) = outcome
+            && options.mode.retries()
+        {
+            reporter.emit(EventKind::BatchFailed { entries, kind: *kind, error: error_text(error) });
+            runs_again = true;
+        }
+        // From the back, so that entries which go to the front of the queue keep their order.
+        for (position, mut job) in jobs.drain(..).enumerate().rev() {
+            let verdict = match undecodable.pop_if(|(at, _)| *at == position) {
+                Some((_, error)) => self.verdict(&mut job, &Outcome::Faulted(Fault::Undecodable(error))),
+                None if runs_again => Verdict::RunAlone,
+                None => self.verdict(&mut job, outcome),
+            };
+            verdicts.push((job, verdict));
+        }
+        // Entries that share outputs are settled as one run, so no undecodable one may stand between them.
+        if matches!(outcome, Outcome::Published(_)) {
+            verdicts.sort_by_key(|(_, verdict)| matches!(verdict, Verdict::Publish(_)));
+        }
+    }
+
+    #[inline]
+    fn verdict(self, job: &mut Job, outcome: &Outcome) -> Verdict {
+        let wait = |delay, cause| Verdict::Wait { delay: self.handler.options.wait(delay), cause };
+        match outcome {
+            Outcome::Succeeded => Verdict::Acknowledge,
+            Outcome::Published(outputs) => Verdict::Publish(Arc::clone(outputs)),
+            Outcome::Duplicate => Verdict::Duplicate,
+            Outcome::Cancelled => Verdict::hand_back(WaitCause::Interrupted),
+            Outcome::Deferred(delay) | Outcome::Throttled(delay) => {
+                job.record.get_or_insert_default().deferred = true;
+                wait(*delay, WaitCause::Deferred)
+            }
+            Outcome::Faulted(fault) => match self.judge_fault(job, fault) {
+                Verdict::Wait { delay, cause } => wait(delay, cause),
+                verdict => verdict,
+            },
+        }
+    }
+
+    /// Reports a fault, adds it to the entry's record, and decides between a retry and a dead letter.
+    fn judge_fault(self, job: &mut Job, fault: &Fault) -> Verdict {
+        let (Handler { options, reporter, .. }, id, attempt) = (self.handler, job.entry.id(), job.attempt_number());
+        match fault {
+            Fault::Undecodable(error) => reporter.emit(EventKind::Undecodable { id, error: error.without_values() }),
+            Fault::Failed(kind, error) => {
+                reporter.emit(EventKind::Failed { id, attempt, kind: *kind, error: error_text(error) });
+                if attempt >= options.alert_after {
+                    reporter.emit(EventKind::Alert { id, attempt, error: error_text(error) });
+                }
+            }
+        }
+        if !options.mode.retries() {
+            return Verdict::Release;
+        }
+        // Its settlement may be stuck for long, and must not keep the whole reply that it came in alive.
+        job.entry = job.entry.detached();
+        let (mut record, attempt) = (job.record.clone().unwrap_or_default(), self.attempt(job));
+        let verdict = match fault {
+            _ if record.is_too_deadly_to_decode(options.max_retries) => {
+                record.error = "the process died each time it decoded or judged this entry".to_owned();
+                Verdict::dead_letter(DeadReason::Crashed, &attempt.delivery(None))
+            }
+            Fault::Undecodable(error) => {
+                record.error = error_text(error);
+                Verdict::dead_letter(DeadReason::Undecodable, &self.handler.delivery(attempt))
+            }
+            Fault::Failed(kind, error) => {
+                let delivery = self.handler.delivery(attempt);
+                verdict::judge(
+                    &Failure::new(&delivery, error).with_kind(*kind),
+                    &mut record,
+                    options.policy(),
+                    options.max_retries,
+                )
+            }
+        };
+        job.record = Some(record);
+        verdict
+    }
+
+    #[inline]
+    fn time_run(self, clock: &mut Instant) -> Duration {
+        let started = std::mem::replace(clock, Instant::now());
+        self.handler.reporter.ran(*clock - started);
+        *clock - started
+    }
+
+    #[inline]
+    pub(super) fn report(self, job: &Job, verdict: &Verdict, elapsed: Duration) {
+        if matches!(verdict, Verdict::Acknowledge | Verdict::Publish(_)) {
+            self.handler.reporter.succeeded(job.entry.id(), job.attempt_number(), elapsed);
+        }
+    }
+}
+
+/// The event of a verdict that Redis has recorded, if it has one.
+pub(super) fn event_of_settled(job: &Job, verdict: &Verdict) -> Option<EventKind> {
+    let id = job.entry.id();
+    match *verdict {
+        Verdict::Wait { delay, cause: WaitCause::Retry } => Some(EventKind::RetryScheduled { id, delay }),
+        Verdict::Wait { delay, cause: WaitCause::Deferred } => Some(EventKind::Deferred { id, delay }),
+        Verdict::DeadLetter { reason, .. } => Some(EventKind::DeadLettered { id, reason }),
+        _ => None,
+    }
+}

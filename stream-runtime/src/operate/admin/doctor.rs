@@ -1,0 +1,221 @@
+//! What endangers entries, in plain words. Nothing here does I/O.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::GroupStatus;
+use crate::store::{GroupRow, Partition, ServerFacts, Staged, StreamFacts};
+use crate::{EntryId, GateState};
+
+/// Staged outputs of this age are stuck, even if no error is recorded.
+const STUCK_AFTER: Duration = Duration::from_secs(60);
+
+/// So many waiting entries are no longer a few bad ones.
+const MANY_WAITING: u64 = 1000;
+const FAR_BEHIND: Duration = Duration::from_secs(300);
+/// A group stands still once it has read nothing for its `idle`, but at least for this long.
+const LEAST_STANDSTILL: Duration = Duration::from_secs(5);
+
+/// Something that needs attention, and its fix.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Finding {
+    /// How severe it is.
+    pub severity: Severity,
+    /// A word that programs can match, such as `no_live_consumer`.
+    pub kind: &'static str,
+    /// The server or group that it is about.
+    pub subject: String,
+    /// The name of its stream, if it is about a stream or a group.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stream: Option<String>,
+    /// The name of its group or cursor, if it is about one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+    /// What is wrong.
+    pub problem: String,
+    /// What to do.
+    pub fix: &'static str,
+}
+
+/// How severe a [`Finding`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Severity {
+    /// Entries are lost, or can be.
+    Danger,
+    /// Entries are stuck, or are less safe than they could be.
+    Warning,
+    /// Nothing is in danger, but somebody has to act.
+    Notice,
+    /// The server does not tell.
+    Unknown,
+}
+
+use Severity::{Danger, Notice, Unknown, Warning};
+
+type Diagnosis = (Severity, &'static str, String, &'static str);
+
+fn about(subject: &str, diagnoses: impl IntoIterator<Item = Option<Diagnosis>>) -> Vec<Finding> {
+    diagnoses.into_iter().flatten().map(|diagnosis| finding(subject, diagnosis)).collect()
+}
+
+fn finding(subject: &str, (severity, kind, problem, fix): Diagnosis) -> Finding {
+    Finding { severity, kind, subject: subject.to_owned(), stream: None, group: None, problem, fix }
+}
+
+pub(super) fn of_server(server: &ServerFacts) -> Vec<Finding> {
+    let persistence = match (server.appends, server.snapshots) {
+        (Some(true), _) => None,
+        (Some(false), Some(false)) => Some((Danger, "it saves nothing, so a restart loses every entry")),
+        (Some(false), Some(true)) => {
+            Some((Warning, "it saves only snapshots, so a crash loses the entries since the last"))
+        }
+        _ => Some((Unknown, "its persistence is unknown, since it forbids CONFIG or INFO")),
+    };
+    let eviction = match server.eviction.as_deref() {
+        Some("noeviction") => None,
+        Some(policy) if policy.starts_with("volatile") => {
+            Some((Warning, format!("its eviction policy {policy} drops keys that expire when memory is full")))
+        }
+        Some(policy) => Some((Danger, format!("its eviction policy {policy} drops whole streams when memory is full"))),
+        None => Some((Unknown, "its eviction policy is unknown, since it forbids INFO".to_owned())),
+    };
+    let persist = "set `appendonly yes`, and `appendfsync always` if the last second counts too";
+    let diagnoses = [
+        persistence.map(|(severity, problem)| (severity, "persistence", problem.to_owned(), persist)),
+        eviction.map(|(severity, problem)| (severity, "eviction", problem, "set `maxmemory-policy noeviction`")),
+    ];
+    about(&format!("server {}", server.address), diagnoses)
+}
+
+pub(super) fn unreadable(subject: &str, error: &str) -> Finding {
+    let (problem, fix) = (format!("it cannot be read in full: {error}"), "mend what the error names, and look again");
+    finding(subject, (Warning, "unreadable", problem, fix))
+}
+
+pub(super) fn of_wrong_types(subject: &str, keys: &[String]) -> Vec<Finding> {
+    let problem = format!("keys that it needs hold values of another type: {}", keys.join(", "));
+    about(subject, [(!keys.is_empty()).then_some((Warning, "wrong_type", problem, "rename or delete those keys"))])
+}
+
+pub(super) fn subject(stream: &StreamFacts, row: &GroupRow) -> String {
+    let logical = Partition::parse(&stream.short_name).map_or(stream.short_name.as_str(), |partition| partition.stream);
+    format!("{} {} of {logical}", if row.is_cursor { "cursor" } else { "group" }, row.name)
+}
+
+const TRIM_SAFELY: &str = "trim with `streamctl trim` or the `retention` option, and not with MAXLEN, XTRIM or XDEL";
+
+pub(super) fn of_group(stream: &StreamFacts, row: &GroupRow, deleted: u64, status: &GroupStatus) -> Vec<Finding> {
+    let start = "start a worker; if the group is obsolete, remove it, since it also holds retention back";
+    let gap = status.cursor.as_ref().and_then(|cursor| Some((cursor.halted, cursor.gaps.first()?)));
+    let diagnoses = [
+        gap.map(|(halted, gap)| {
+            let fix = match halted {
+                true => "it has halted: apply them from an archive, and run `streamctl cursor reset` and `clear-gaps`",
+                false => "apply them from an archive, and run `streamctl cursor clear-gaps`",
+            };
+            (if gap.certain { Danger } else { Warning }, "gap", gap.to_string(), fix)
+        }),
+        unread_loss(stream, row).map(|(severity, problem)| (severity, "trimmed_unread", problem, TRIM_SAFELY)),
+        (deleted > 0).then(|| {
+            let problem = format!("entries were trimmed or deleted while they were pending: at least {deleted}");
+            (Danger, "trimmed_pending", problem, TRIM_SAFELY)
+        }),
+        (!status.has_live_consumer())
+            .then(|| (Warning, "no_live_consumer", "it has no live consumer".to_owned(), start)),
+        (status.gate == GateState::BreakerOpen).then(|| {
+            let fix = "see the errors with `streamctl pending`; it closes after one success, or on `streamctl resume`";
+            (Warning, "breaker_open", "its breaker is open, since one entry after another has failed".to_owned(), fix)
+        }),
+        (status.dead > 0).then(|| {
+            let fix = "see why with `streamctl dead list`, and then replay or purge them";
+            (Notice, "dead_letters", "it has dead letters".to_owned(), fix)
+        }),
+        status
+            .paused
+            .then(|| (Notice, "paused", "it is paused".to_owned(), "run `streamctl resume` when it may go on")),
+    ];
+    about(&subject(stream, row), diagnoses)
+}
+
+/// `standstill` is how long the group has been seen to read nothing, which is zero at the first look.
+pub(super) fn of_standstill(
+    stream: &StreamFacts,
+    row: &GroupRow,
+    status: &GroupStatus,
+    standstill: Duration,
+) -> Vec<Finding> {
+    let fix = "see what its workers hold with `streamctl pending`: a handler may hang, or need more `concurrency`";
+    let behind = status.oldest_unread.filter(|age| status.should_be_reading() && *age > FAR_BEHIND);
+    let diagnosis = match standstill >= status.idle.unwrap_or(STUCK_AFTER).max(LEAST_STANDSTILL) {
+        true => {
+            Some(("no_progress", format!("it has unread entries, and has read none for {} s", standstill.as_secs())))
+        }
+        false => behind.map(|_| ("far_behind", "its oldest unread entry is more than 5 minutes old".to_owned())),
+    };
+    about(&subject(stream, row), [diagnosis.map(|(kind, problem)| (Warning, kind, problem, fix))])
+}
+
+pub(super) fn of_waiting(stream: &str, status: &GroupStatus) -> Vec<Finding> {
+    let problem = || format!("{} entries wait for a retry, or are deferred", status.waiting);
+    let fix = "see their errors with `streamctl pending`; if a service is down, `streamctl pause` saves their attempts";
+    let diagnosis = (status.waiting >= MANY_WAITING).then(|| (Warning, "many_waiting", problem(), fix));
+    about(&format!("group {} of {stream}", status.group), [diagnosis])
+}
+
+pub(super) fn of_staged(stream: &StreamFacts, row: &GroupRow, staged: &[Staged]) -> Vec<Finding> {
+    let is_stuck = |it: &&Staged| it.error.is_some() || it.oldest.is_some_and(|id| stream.age(id) > STUCK_AFTER);
+    let oldest = staged.iter().filter(is_stuck).min_by_key(|it| (it.error.is_none(), it.oldest));
+    let diagnosis = oldest.map(|Staged { target, error, .. }| {
+        let (cause, fix) = match error {
+            Some(error) => (&**error, "mend what the error names, and they move by themselves"),
+            None => ("they have waited for over a minute", "start a worker of this group, or more of them"),
+        };
+        (Warning, "stuck_outputs", format!("its outputs for {target} are stuck: {cause}"), fix)
+    });
+    about(&subject(stream, row), [diagnosis])
+}
+
+pub(super) fn of_overdue(stream: &str, overdue: u64) -> Vec<Finding> {
+    let fix = "start a worker that consumes this stream; if one runs, see its log, and check that its ACL allows the \
+               keys of scheduled messages";
+    let diagnosis =
+        (overdue > 0).then(|| (Warning, "overdue", format!("scheduled messages are overdue: {overdue}"), fix));
+    about(&format!("stream {stream}"), [diagnosis])
+}
+
+/// For a group on partitions, when a plain stream has their logical name.
+pub(super) fn of_plain_twin(stream: &str, group: &str) -> Vec<Finding> {
+    let problem = "a program uses this name without partitions, so it and the partitions share no entries".to_owned();
+    let fix = "give every handler and producer the same `partitions`, and delete the plain stream once it is drained";
+    about(&format!("group {group} of {stream}"), [Some((Warning, "unpartitioned", problem, fix))])
+}
+
+/// Finds entries that were trimmed unread. Redis can tell that only until the group's next read.
+fn unread_loss(stream: &StreamFacts, row: &GroupRow) -> Option<(Severity, String)> {
+    // A cursor finds its own gaps.
+    if row.is_cursor || Some(row.position) >= stream.first.or(stream.last) {
+        return None;
+    }
+    let removed = stream.added.map(|added| added.saturating_sub(stream.length));
+    match (removed, row.read) {
+        (Some(0), _) => None,
+        (Some(removed), Some(read)) if removed <= read => None,
+        (Some(removed), Some(read)) => {
+            Some((Danger, format!("entries were trimmed before it read them: {}", removed - read)))
+        }
+        _ if stream.first.is_none() && row.position != EntryId::ZERO => {
+            Some((Danger, "entries were trimmed before it read them".to_owned()))
+        }
+        (Some(removed), None) if row.position == EntryId::ZERO => {
+            Some((Warning, format!("entries were trimmed before it read them, or before it was created: {removed}")))
+        }
+        _ if row.position == EntryId::ZERO => None,
+        _ => {
+            Some((Unknown, "whether entries were trimmed before it read them is unknown; its position was".to_owned()))
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! A group's counts and ages, for its gauges and for operating tools.
+
+use std::time::Duration;
+
+use super::group::{GateFacts, GroupFacts};
+use super::stream::{GroupRow, Lag, StreamFacts};
+use crate::store::Result;
+use crate::store::cursor::{CursorFacts, CursorStore};
+use crate::store::group::{GroupStore, Staged, WAITING};
+
+/// No entry counts twice among `lag`, `pending`, `waiting`, `set_aside` and `dead`.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Figures {
+    pub(crate) lag: u64,
+    pub(crate) pending: u64,
+    pub(crate) waiting: u64,
+    pub(crate) set_aside: u64,
+    pub(crate) dead: u64,
+    pub(crate) staged: u64,
+    /// Scheduled messages of its stream.
+    pub(crate) overdue: u64,
+    pub(crate) oldest_unread: Option<Duration>,
+    pub(crate) oldest_pending: Option<Duration>,
+    pub(crate) oldest_staged: Option<Duration>,
+}
+
+impl Figures {
+    /// With those of another partition.
+    pub(crate) fn plus(self, other: Self) -> Self {
+        Self {
+            lag: self.lag + other.lag,
+            pending: self.pending + other.pending,
+            waiting: self.waiting + other.waiting,
+            set_aside: self.set_aside + other.set_aside,
+            dead: self.dead + other.dead,
+            staged: self.staged + other.staged,
+            overdue: self.overdue + other.overdue,
+            oldest_unread: self.oldest_unread.max(other.oldest_unread),
+            oldest_pending: self.oldest_pending.max(other.oldest_pending),
+            oldest_staged: self.oldest_staged.max(other.oldest_staged),
+        }
+    }
+}
+
+/// All that Redis tells about one group or cursor on one stream.
+pub(crate) struct Survey {
+    pub(crate) figures: Figures,
+    pub(crate) facts: GroupFacts,
+    pub(crate) unread: Lag,
+    pub(crate) staged: Vec<Staged>,
+    pub(crate) gate: GateFacts,
+    pub(crate) cursor: Option<CursorFacts>,
+}
+
+impl GroupStore {
+    pub(crate) async fn survey(&self, stream: &StreamFacts, row: &GroupRow) -> Result<Survey> {
+        let (mut facts, unread) = tokio::try_join!(self.inspect(), self.store.lag(stream, row))?;
+        let dead = self.letter_count(&facts.dead).await?;
+        facts.wrong_types.extend(dead.is_none().then(|| facts.dead.clone()));
+        let staged = if facts.has_staged_outputs { self.staged().await? } else { Vec::new() };
+        let gate = if facts.has_gate_keys { self.inspect_gate().await? } else { GateFacts::default() };
+        let cursor = if row.is_cursor { Some(CursorStore(self.clone()).inspect().await?) } else { None };
+        let unheld: u64 = facts.consumers.iter().filter(|it| it.name == WAITING).map(|it| it.pending).sum();
+        // The entry that a cursor retries is unread too, but counts only as waiting.
+        let retried = cursor.iter().flat_map(|cursor| &cursor.waiting);
+        let figures = Figures {
+            lag: unread.entries.saturating_sub(retried.clone().filter(|entry| !entry.replay).count() as u64),
+            pending: facts.pending.saturating_sub(unheld),
+            waiting: unheld.saturating_sub(gate.set_aside) + retried.count() as u64,
+            set_aside: gate.set_aside,
+            dead: dead.unwrap_or(0),
+            staged: staged.iter().map(|target| target.count).sum(),
+            overdue: stream.schedule.overdue,
+            oldest_unread: unread.oldest.map(|id| stream.age(id)),
+            oldest_pending: facts.oldest_pending.map(|id| stream.age(id)),
+            oldest_staged: staged.iter().filter_map(|target| target.oldest).min().map(|id| stream.age(id)),
+        };
+        Ok(Survey { figures, facts, unread, staged, gate, cursor })
+    }
+
+    /// Returns `None` while the group does not exist.
+    pub(crate) async fn figures(&self) -> Result<Option<Figures>> {
+        let stream = self.store.describe(&self.keys.stream).await?;
+        match stream.groups.iter().chain(&stream.cursors).find(|row| row.name == self.keys.group) {
+            Some(row) => Ok(Some(self.survey(&stream, row).await?.figures)),
+            None => stream.cursors_error.map_or(Ok(None), Err),
+        }
+    }
+}

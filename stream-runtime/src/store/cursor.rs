@@ -40,18 +40,18 @@ pub(crate) struct CursorOwnership {
 
 /// The least that makes a cursor halt.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum HaltsAt {
-    PossibleGap,
-    CertainGap,
-    NoGap,
+pub(crate) enum GapToHaltAt {
+    Possible,
+    Certain,
+    None,
 }
 
-impl<S> Argument<S> for HaltsAt {
+impl<S> Argument<S> for GapToHaltAt {
     fn add_to(&self, call: &mut Call, _: &S) {
         call.arg(match self {
-            Self::PossibleGap => "possible",
-            Self::CertainGap => "certain",
-            Self::NoGap => "none",
+            Self::Possible => "possible",
+            Self::Certain => "certain",
+            Self::None => "none",
         });
     }
 }
@@ -122,7 +122,7 @@ type Passed = (EntryRef, Option<u64>);
 type Success = (Key<Option<String>>, Option<Duration>);
 
 scripts! { impl CursorStore;
-    fn take(connected_for: Duration, was_owner: bool, halts_at: HaltsAt, start: Position, settings: Settings<'_>)
+    fn take(connected_for: Duration, was_owner: bool, halts_at: GapToHaltAt, start: Position, settings: Settings<'_>)
         -> Option<Taken> = "cursor/take_ownership" with pending, group, ownership, cursor [gaps, info];
     pub(crate) fn save(at: Checkpoint) -> Option<Saved>
         = "cursor/checkpoint" with pending, group, ownership, cursor, cursor_save [paused, staged, throttle];
@@ -132,7 +132,7 @@ scripts! { impl CursorStore;
         = "cursor/complete" with pending, group, ownership, cursor, cursor_save [dead];
     fn pass_with_outputs(targets: &Targets<'_>, at: Checkpoint, entry: Passed, success: Success, outputs: OutputList<'_>)
         -> Option<bool> = "cursor/complete_with_outputs" with pending, group, ownership, cursor, schedule, outputs, cursor_save;
-    fn find_gap(at: Checkpoint, halts_at: HaltsAt, only_holes: bool)
+    fn find_gap(at: Checkpoint, halts_at: GapToHaltAt, only_holes: bool)
         -> Option<(Option<Gap>, bool, EntryId, Option<u64>, Option<Entry>)>
         = large "cursor/check_gap" with pending, group, ownership, cursor, cursor_save [gaps];
     pub(crate) fn leave(at: Checkpoint, was_cancelled: bool) -> Option<()>
@@ -150,7 +150,7 @@ impl CursorStore {
         connected_for: Duration,
         was_owner: bool,
         start: Position,
-        halts_at: HaltsAt,
+        halts_at: GapToHaltAt,
     ) -> Result<Option<CursorOwnership>> {
         let taken = self.take(connected_for, was_owner, halts_at, start, Settings(self)).await?;
         Ok(taken.map(|((epoch, position, read, deaths, halted), records)| {
@@ -203,7 +203,7 @@ impl CursorStore {
         &self,
         at: Checkpoint,
         search: GapSearch,
-        halts_at: HaltsAt,
+        halts_at: GapToHaltAt,
     ) -> Result<Option<GapCheck>> {
         let found = self.find_gap(at, halts_at, search == GapSearch::Holes).await?;
         Ok(found.map(|(gap, has_halted, position, read, next)| GapCheck {

@@ -53,6 +53,9 @@ impl Hold {
     }
 }
 
+/// The chain that an entry was in, and the later delivery that takes its place.
+type Released = (Option<Arc<str>>, Option<Box<Job>>);
+
 pub(super) enum Start {
     Allowed,
     /// Its lease may have run out, so it has to wait for the next renewal.
@@ -188,9 +191,9 @@ impl Ledger {
         }
     }
 
-    /// Ends a delivery. Returns the chain that it was in, and the later delivery that takes its place if there is one.
+    /// Ends a delivery.
     #[inline]
-    pub(super) fn release(&mut self, id: JobId) -> Option<(Option<Arc<str>>, Option<Box<Job>>)> {
+    pub(super) fn release(&mut self, id: JobId) -> Option<Released> {
         let mut hold = self.held.remove(&id)?;
         let (chain, redelivery) = (hold.chain.take(), hold.redelivery.take());
         if redelivery.is_some() {

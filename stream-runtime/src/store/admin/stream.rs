@@ -160,16 +160,18 @@ impl Store {
         required: &str,
     ) -> Result<Trimmed> {
         let (mut trimmed, mut small_steps) = (Trimmed::default(), 0);
-        while limits != (None, None) {
+        if limits == (None, None) {
+            return Ok(trimmed);
+        }
+        loop {
             let (removed, held_by) = self.trim(stream, limits, required).await?;
             trimmed = Trimmed { removed: trimmed.removed + removed, held_by };
             // A busy stream always has a few more entries to remove, and the next trim takes those.
             small_steps += u8::from(removed < 1000);
             if removed == 0 || small_steps > 4 {
-                break;
+                return Ok(trimmed);
             }
         }
-        Ok(trimmed)
     }
 
     /// One step. Returns how many entries it removed and, if none, who needs the next. It removes nothing while the

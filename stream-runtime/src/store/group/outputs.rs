@@ -139,7 +139,8 @@ impl<'a> Targets<'a> {
     /// If Redis may have refused a script for a target's sake, this stages all outputs, and says to send it again.
     pub(in crate::store) fn stage_all_after<T>(&mut self, answer: &Result<T>) -> bool {
         let is_refused = answer.as_ref().is_err_and(|error| matches!(error.code(), "NOPERM" | "CROSSSLOT"));
-        is_refused && self.list.iter_mut().fold(false, |any, target| std::mem::take(&mut target.is_direct) || any)
+        let direct = self.list.iter_mut().filter(|target| is_refused && target.is_direct);
+        direct.map(|target| target.is_direct = false).count() > 0
     }
 }
 

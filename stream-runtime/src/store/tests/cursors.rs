@@ -2,7 +2,7 @@ use super::prelude::*;
 use super::staging::outputs;
 use crate::entry::EntryId;
 use crate::retry::verdict::FailureRecord;
-use crate::store::cursor::{Checkpoint, CursorStore, GapSearch, HaltsAt};
+use crate::store::cursor::{Checkpoint, CursorStore, GapSearch, GapToHaltAt};
 
 const BEGINNING: Position = Position::After(EntryId::ZERO);
 
@@ -12,7 +12,7 @@ fn cursor(rig: &Rig, owner: &str) -> CursorStore {
 
 fn taken(rig: &Rig, start: Position) -> (CursorStore, Checkpoint) {
     let cursor = cursor(rig, "a");
-    let checkpoint = rig.go(cursor.take_ownership(NOW, false, start, HaltsAt::NoGap)).unwrap().checkpoint;
+    let checkpoint = rig.go(cursor.take_ownership(NOW, false, start, GapToHaltAt::None)).unwrap().checkpoint;
     (cursor, checkpoint)
 }
 
@@ -50,7 +50,7 @@ fn a_turn_is_taken_only_when_it_is_free_or_overdue_and_each_death_is_counted() {
             if may_take_over { HOUR * 9 } else { NOW },
             had_it,
             Position::Latest,
-            HaltsAt::NoGap,
+            GapToHaltAt::None,
         ));
         turn.map(|turn| (turn.checkpoint.epoch, turn.deaths))
     };
@@ -64,7 +64,7 @@ fn a_turn_is_taken_only_when_it_is_free_or_overdue_and_each_death_is_counted() {
     assert_eq!(position(&rig), "2-0");
     rig.ask("XGROUP CREATE s g 0");
     assert!(
-        rig.refusal(cursor(&rig, "b").take_ownership(HOUR, true, BEGINNING, HaltsAt::NoGap))
+        rig.refusal(cursor(&rig, "b").take_ownership(HOUR, true, BEGINNING, GapToHaltAt::None))
             .contains("rename the cursor")
     );
 }
@@ -90,7 +90,7 @@ fn only_a_cancelled_run_leaves_the_next_owner_unsure() {
         let (own, at) = taken(&rig, BEGINNING);
         rig.go(own.leave(at, cancelled)).unwrap();
         assert_eq!(
-            rig.go(cursor(&rig, "b").take_ownership(NOW, false, BEGINNING, HaltsAt::NoGap)).unwrap().deaths,
+            rig.go(cursor(&rig, "b").take_ownership(NOW, false, BEGINNING, GapToHaltAt::None)).unwrap().deaths,
             u64::from(cancelled)
         );
     }
@@ -162,7 +162,7 @@ fn a_gap_is_recorded_only_if_unread_entries_may_be_gone() {
         rig.go(own.save(at));
         rig.ask(history);
         let (bridge, gap) = (
-            rig.go(own.check_gap(at, GapSearch::Anywhere, HaltsAt::NoGap)).unwrap(),
+            rig.go(own.check_gap(at, GapSearch::Anywhere, GapToHaltAt::None)).unwrap(),
             if rig.counts() { gap } else { uncounted },
         );
         assert_eq!(
@@ -183,7 +183,7 @@ fn a_cursor_that_halts_stays_before_its_gap_and_a_new_stream_has_none() {
         let (own, at) = taken(&rig, BEGINNING);
         rig.ask(&format!("XADD s 1 f v; XADD s 2 f v; {history}"));
         let (bridge, halts) = (
-            rig.go(own.check_gap(at, GapSearch::Anywhere, HaltsAt::CertainGap)).unwrap(),
+            rig.go(own.check_gap(at, GapSearch::Anywhere, GapToHaltAt::Certain)).unwrap(),
             if rig.counts() { counted } else { uncounted },
         );
         assert_eq!(

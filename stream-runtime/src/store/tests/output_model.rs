@@ -9,7 +9,7 @@ use super::rig::{HOUR, NOW, Rig, entry_ref, id};
 use super::staging::{outputs, run};
 use crate::codec::Outputs;
 use crate::entry::{Entry, EntryId};
-use crate::store::cursor::{Checkpoint, CursorStore, HaltsAt};
+use crate::store::cursor::{Checkpoint, CursorStore, GapToHaltAt};
 use crate::store::group::{Position, StagedTarget};
 
 const ENTRIES: u64 = 10;
@@ -160,7 +160,7 @@ fn outputs_arrive_once_and_in_order_whatever_is_repeated_late_or_refused() {
         let cursor = if seed % 3 == 0 {
             let cursor = CursorStore(rig.consumer("a"));
             let at = rig
-                .go(cursor.take_ownership(HOUR, false, Position::After(EntryId::ZERO), HaltsAt::NoGap))
+                .go(cursor.take_ownership(HOUR, false, Position::After(EntryId::ZERO), GapToHaltAt::None))
                 .unwrap()
                 .checkpoint;
             rig.ask("HSET {s}:cursors g 0-0");

@@ -15,7 +15,7 @@ use crate::consume::drive::stream::ConsumedStream;
 use crate::consume::engine::ConnectedSince;
 use crate::handler::Handler;
 use crate::report::HandlerState;
-use crate::store::{CursorOwnership, CursorStore, HaltsAt, Keys, Position};
+use crate::store::{CursorOwnership, CursorStore, GapToHaltAt, Keys, Position};
 use crate::support::{Stop, next_tick};
 
 pub(crate) struct Cursor {
@@ -52,11 +52,11 @@ impl Cursor {
         poll_interval(self.store.terms.idle)
     }
 
-    pub(super) fn halts_at(&self) -> HaltsAt {
+    pub(super) fn halts_at(&self) -> GapToHaltAt {
         match (self.handler.options.skip_gaps, self.handler.options.stop_on_gap) {
-            (true, _) => HaltsAt::NoGap,
-            (false, false) => HaltsAt::CertainGap,
-            (false, true) => HaltsAt::PossibleGap,
+            (true, _) => GapToHaltAt::None,
+            (false, false) => GapToHaltAt::Certain,
+            (false, true) => GapToHaltAt::Possible,
         }
     }
 

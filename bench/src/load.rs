@@ -9,6 +9,13 @@ use crate::common::*;
 
 const PAGE: u64 = 2000;
 
+/// Puts the entries from an id on into the waiting room, as after one failure. Their due times have this jitter.
+const ENTER_ROOM: &str = "for _, entry in ipairs(redis.call('XRANGE', KEYS[1], ARGV[3], '+')) do \
+    local copy = cmsgpack.pack(unpack(entry[2])) \
+    redis.call('ZADD', '{orders}:g:retry', 2 ^ 43 + ARGV[1] + math.floor(math.random() * ARGV[2]), entry[1]) \
+    redis.call('HSET', '{orders}:g:records', entry[1], cmsgpack.pack(1, '', 'retry', '', #copy, '1 0 0 declined')) \
+    redis.call('HSET', '{orders}:g:copies', entry[1], copy) end";
+
 pub fn xadd(format: &str, order: &Order) -> Result<Cmd> {
     let mut add = cmd("XADD");
     add.arg(STREAM).arg("*");
@@ -48,9 +55,7 @@ pub fn add(redis: &mut Connection, format: &str, count: u64, holder: Option<(&st
         cmd("XREADGROUP").arg(&["GROUP", GROUP, consumer, "STREAMS", STREAM, ">"]).exec(redis)?;
         if consumer == "_waiting" {
             let due = std::time::UNIX_EPOCH.elapsed()?.as_millis() as u64 + delay;
-            let (times, records): (Vec<_>, Vec<_>) = ids.iter().map(|id| ((due, id), (id, "1 0 0 declined"))).unzip();
-            cmd("ZADD").arg("{orders}:g:retry").arg(times).exec(redis)?;
-            cmd("HSET").arg("{orders}:g:errors").arg(records).exec(redis)?;
+cmd("EVAL").arg((ENTER_ROOM, 1, STREAM, due, delay / 2, &ids[0])).exec(redis)?;
         }
     }
     Ok(())

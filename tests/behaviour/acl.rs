@@ -22,6 +22,7 @@ fn the_documented_acl_is_enough_and_all_of_it_is_used() {
     rig.run("XGROUP DESTROY orders workers");
     rig.until_line("GroupRecreated");
     worker.stop();
+    rig.run("XGROUP DESTROY orders workers");
     Rig::drain_with(setup.builder(&rig.journal));
     assert_eq!(rig.ask::<Vec<redis::Value>>("ACL LOG"), []);
     let used: String = rig.ask("INFO commandstats");
@@ -95,4 +96,17 @@ fn the_documented_acl_is_enough_for_retention_and_for_streamctl() {
         assert!(!said.contains("[exit 2]"), "{command}: {said}");
     }
     assert_eq!(rig.ask::<Vec<redis::Value>>("ACL LOG"), []);
+}
+
+#[test]
+fn a_worker_that_lacks_what_the_waiting_room_needs_says_so_at_its_start_and_goes_on_once_it_has_it() {
+    let rig = Rig::start();
+    rig.run(&(documented_acl(None) + " -hlen -zcount"));
+    rig.add("n 1");
+    let setup = Setup { url: rig.server.url().replace("//", "//worker:password@"), ..rig.setup("a") };
+    let _worker = Running::start(setup.builder(&rig.journal));
+    rig.until_line("this user lacks +zcount +hlen;");
+    assert_eq!(rig.journal.run_count(), 0);
+    rig.run("ACL SETUSER worker +hlen +zcount");
+    rig.expect_once([1]);
 }

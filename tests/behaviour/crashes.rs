@@ -69,7 +69,7 @@ fn suspects_run_one_at_a_time_beside_new_entries() {
     rig.add("n 3");
     until("the new entry has run", || rig.journal.successes() == [3]);
     throughout(ms(500), "one suspect runs", || rig.journal.run_count() == 2);
-    assert_eq!(rig.ask::<Vec<String>>("HVALS {orders}:workers:errors"), ["0 0 1 "]);
+    assert_eq!(rig.count("HLEN {orders}:workers:records"), 1);
     rig.open("go");
     rig.expect_once(0..4);
 }

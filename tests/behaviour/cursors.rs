@@ -97,7 +97,7 @@ fn a_failing_entry_is_retried_in_place_and_its_count_survives_a_kill() {
     assert_eq!((order(&rig), rig.journal.attempts_of(1)), (vec![0, 1, 1, 1, 2, 2, 3], vec![1, 2, 3]));
     assert!(rig.journal.runs()[3].started - rig.journal.runs()[2].started >= ms(599));
     assert_eq!(Vec::from_iter(rig.dead().iter().map(|it| it["_dead.reason"].clone())), ["exhausted", "undecodable"]);
-    assert_eq!(rig.count("EXISTS {orders}:workers:errors {orders}:workers:retry"), 0);
+    assert_eq!(rig.count("EXISTS {orders}:workers:records {orders}:workers:retry"), 0);
 }
 
 #[test]

@@ -126,6 +126,7 @@ fn many_tabs_poll_no_more_than_one_and_retry_now_works() {
     let first = rig.worker("a", patient);
     rig.until_line("RetryScheduled");
     first.stop();
+    rig.run("CONFIG RESETSTAT");
     let ((_site, url), started) = (serve(rig.admin(), same), Instant::now());
     for _ in 0..20 {
         assert_has(
@@ -134,8 +135,8 @@ fn many_tabs_poll_no_more_than_one_and_retry_now_works() {
         );
     }
     let most = started.elapsed().as_secs() / 5 + 1;
-    // A look scans for streams, and then for the schedules of streams that do not exist yet.
-    for (command, per_look) in [("cmdstat_scan", 2), ("cmdstat_zscore", 1)] {
+    // A look scans for streams, and then for the schedules of streams that do not exist yet. It reads one entry's record for each of two tables.
+    for (command, per_look) in [("cmdstat_scan", 2), ("cmdstat_zscore", 2)] {
         let calls: u64 = rig.info(command).split(['=', ',']).nth(1).unwrap().parse().unwrap();
         assert!(calls <= most * per_look, "{command}: {calls}");
     }

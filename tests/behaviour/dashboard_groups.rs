@@ -14,7 +14,9 @@ fn pending_entries_are_paged_by_state_and_one_opens_with_its_payload_and_whole_e
     let held = rig.add(&format!("n 5000 gate {}", rig.gate("never")));
     let _worker = rig.worker("a", |options| options.retry(Fixed::new(3600 * SECOND)));
     until("all wait", || rig.status().waiting == 2370 && rig.journal.runs_of(5000).len() == 1);
-    rig.try_words::<()>(&["HSET", "{orders}:workers:errors", &deferred[69], &format!("1 0 2 {error}")]).unwrap();
+    let write = "redis.call('HSET', KEYS[1], ARGV[1], cmsgpack.pack(1, '', 'deferred', '', 9, ARGV[2]))";
+    rig.try_words::<()>(&["EVAL", write, "1", "{orders}:workers:records", &deferred[69], &format!("1 0 2 {error}")])
+        .unwrap();
     let (_site, url) = serve(rig.admin(), same);
     let count = |state: &str| {
         let next = |page: &String| Some(get(&format!("{url}/{}", link(page, "rel=\"next\"")?)));

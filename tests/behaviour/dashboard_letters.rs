@@ -66,7 +66,7 @@ fn a_long_replay_outlasts_a_proxy_that_times_out_and_a_repeated_request_joins_it
         format!("POST /ops/streams/{yes} HTTP/1.1\r\nHost: localhost\r\n\r\n").as_bytes(),
     )
     .unwrap();
-    until("it has begun", || rig.count("XLEN {orders}:workers:replay") > 0);
+    until("it has begun", || rig.count("ZCARD {orders}:workers:unlisted") > 0);
     front.cut();
 
     let again = ask("POST", &format!("{url}/{yes}"), &[], "");
@@ -74,7 +74,7 @@ fn a_long_replay_outlasts_a_proxy_that_times_out_and_a_repeated_request_joins_it
     assert_eq!(ask("POST", &format!("{url}/apply?{OF}&action=purge-all"), &[], "").status, 409);
     to_redis.set_speed(Duration::ZERO, None);
     assert_has(finished(&again.url), &["Replayed 10000 dead letters", "has no live one"]);
-    assert_eq!(rig.count("XLEN {orders}:workers:replay"), 10_000);
+    assert_eq!(rig.count("ZCARD {orders}:workers:unlisted"), 10_000);
 }
 
 #[test]

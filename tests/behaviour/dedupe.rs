@@ -5,7 +5,8 @@ fn dedupe(options: Options) -> Options {
 }
 
 fn records(rig: &Rig) -> Vec<String> {
-    rig.ask("KEYS {orders}:workers:[dh][eo][dl]*")
+    [rig.ask::<Vec<String>>("ZRANGE {orders}:workers:successes 0 -1"), rig.ask("HKEYS {orders}:workers:holders")]
+        .concat()
 }
 
 #[test]
@@ -18,7 +19,9 @@ fn a_key_that_has_succeeded_is_skipped_until_its_record_expires_and_only_in_its_
         rig.drain(brief);
         assert_eq!((rig.journal.successes(), rig.journal.lines("Duplicate").len()), (vec![0, 2], 2));
         rig.drain(|options| dedupe(options).group("audit"));
-        until("the records have expired", || records(&rig).is_empty());
+        let worker = rig.worker("a", brief);
+        until("the records are forgotten", || records(&rig).is_empty());
+        worker.stop();
         rig.add("n 4 _event_id b");
         rig.drain(brief);
         assert_eq!(rig.journal.successes(), [0, 0, 2, 2, 4]);
@@ -70,10 +73,7 @@ fn a_failure_leaves_no_record_and_the_event_id_survives_retry_and_replay() {
     rig.drain(dedupe);
     block_on(rig.publisher().send("orders", message)).unwrap();
     rig.drain(dedupe);
-    assert_eq!(
-        (rig.journal.attempts_of(1), records(&rig)),
-        (vec![1, 2, 1], vec![format!("{{orders}}:workers:dedupe={event}")])
-    );
+    assert_eq!((rig.journal.attempts_of(1), records(&rig)), (vec![1, 2, 1], vec![event]));
 }
 
 #[stream_handler(stream = "orders", group = "workers", dedupe = "24h", idempotency_key = "key", batch = 10)]
@@ -116,7 +116,7 @@ fn braces_in_a_key_work_on_a_server_that_hashes_on_the_last_tag() {
         within(15 * SECOND, "all are done", || {
             rig.journal.lines("Duplicate").len() == 2 && rig.journal.successes() == [1, 2, 3]
         });
-        until("no record is left", || rig.count("EXISTS {orders}:workers:errors {orders}:workers:holders") == 0);
+        until("no record is left", || rig.count("EXISTS {orders}:workers:records {orders}:workers:holders") == 0);
     }
 }
 
@@ -142,7 +142,7 @@ fn dedupe_goes_on_while_its_slot_migrates() {
     step();
     cluster.begin_migration("orders", from, to);
     step();
-    for key in ["{orders}:workers:dedupe=1", "orders", "{orders}:workers:replay"] {
+    for key in ["{orders}:workers:successes", "orders", "{orders}:workers:info"] {
         cluster.move_key(key, from, to);
         step();
     }
@@ -212,4 +212,20 @@ fn an_empty_idempotency_key_is_no_key() {
         Rig::drain_with(rig.bare().register_with(keyed, mode));
         assert_eq!(rig.journal.successes(), [0, 1, 2]);
     }
+}
+
+#[test]
+fn a_server_that_evicts_forgets_no_success_and_no_published_event() {
+    let rig = Rig::start_with("--maxmemory-policy volatile-lru");
+    let events = || (0..1000).map(|n| Fields.encode(&Task::numbered(n)).unwrap().event_id(n.to_string()));
+    block_on(rig.publisher().dedupe(600 * SECOND).send_all("orders", events())).unwrap();
+    rig.drain(dedupe);
+    rig.run("SET control 1 EX 600");
+    rig.run("CONFIG SET maxmemory 1");
+    until("what can expire is evicted", || rig.count("EXISTS control") == 0);
+    rig.run("CONFIG SET maxmemory 0");
+    block_on(rig.publisher().dedupe(600 * SECOND).send_all("orders", events())).unwrap();
+    block_on(rig.publisher().send_all("orders", events())).unwrap();
+    rig.drain(dedupe);
+    assert_eq!((rig.count("XLEN orders"), rig.journal.run_count()), (2000, 1000));
 }

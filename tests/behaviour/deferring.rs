@@ -22,7 +22,7 @@ fn deferring_uses_no_attempt_and_raises_no_alert_and_holds_up_a_key_or_a_cursor(
         assert_eq!(rig.journal.successes().is_empty(), ordered || cursor);
         rig.open("ready");
         until("both have succeeded", || rig.journal.successes() == [0, 1]);
-        until("no record is left", || rig.count("EXISTS {orders}:workers:retry {orders}:workers:errors") == 0);
+        until("no record is left", || rig.count("EXISTS {orders}:workers:retry {orders}:workers:records") == 0);
         let runs = rig.journal.runs_of(0);
         assert!(runs.iter().all(|run| (run.attempt, run.deliveries) == (1, 1)), "{runs:?}");
         assert!(runs.windows(2).all(|pair| pair[1].started - pair[0].started >= ms(9)), "{runs:?}");

@@ -164,3 +164,49 @@ fn a_clock_that_steps_back_does_not_prolong_a_dead_owners_turn() {
     let _next = Running::start(setup("b").builder(&rig.journal));
     until("it has taken over", || rig.journal.successes().contains(&1));
 }
+
+#[stream_handler(stream = "orders", group = "workers", order_by = parity)]
+async fn work_by_parity(task: Task, delivery: Delivery, witness: State<Witness>) -> Result<(), HandlerError> {
+    work(task, delivery, witness).await
+}
+
+fn parity(task: &Task) -> u64 {
+    task.n % 2
+}
+
+/// Lets 300 entries wait under one handler, and then runs them and 100 new ones under another, in order by parity.
+fn reorder(before: &[bool]) {
+    let rig = Rig::start();
+    for (step, &ordered) in before.iter().enumerate() {
+        let (from, to) = (300 * step / before.len(), 300 * (step + 1) / before.len());
+        (from..to).for_each(|n| _ = rig.add(&format!("n {n} key {} fail 99 mend {}", n % 7, rig.gate("up"))));
+        let setup = Setup { ordered, delay: ms(1500), max_retries: 99, ..rig.setup("old") };
+        let old = Running::start(setup.builder(&rig.journal)).ready();
+        until("all wait", || rig.status().waiting == to as u64);
+        old.stop();
+    }
+    rig.open("up");
+    rig.add_many(300..400, "");
+    let _new = Running::start(rig.bare().register_with(work_by_parity, |options| options.idle(SECOND)));
+    rig.expect_once(0..400);
+    let runs = rig.journal.runs();
+    for parity in 0..2 {
+        let order = Vec::from_iter(runs.iter().filter(|run| run.succeeded() && run.n % 2 == parity).map(|run| run.n));
+        assert!(order.is_sorted(), "{order:?}");
+    }
+}
+
+#[test]
+fn entries_that_wait_when_order_by_is_added_run_in_order() {
+    reorder(&[false]);
+}
+
+#[test]
+fn entries_that_wait_when_the_order_key_changes_run_in_its_new_order() {
+    reorder(&[true]);
+}
+
+#[test]
+fn entries_that_wait_while_order_by_is_removed_and_added_again_run_in_order() {
+    reorder(&[true, false]);
+}

@@ -80,9 +80,9 @@ fn every_entry_runs_once_and_no_record_is_left_with_as_many_keys_as_entries() {
     block_on(rig.publisher().publish_all("orders", &Vec::from_iter(tasks))).unwrap();
     rig.add("n none");
     let _workers = ["a", "b"].map(|name| Running::start(fair(&rig, name).builder(&rig.journal)));
-    until("entries are set aside", || rig.count("EXISTS {orders}:workers:turns") == 1);
+    until("entries are set aside", || rig.count("EXISTS {orders}:workers:lanes") == 1);
     rig.expect_once(0..3000);
-    until("the turns are forgotten", || rig.count("EXISTS {orders}:workers:turns") == 0);
+
     assert_eq!(rig.dead().len(), 1);
 }
 

@@ -92,6 +92,7 @@ fn a_record_that_is_stored_under_a_longer_key_still_counts() {
     let id = "x".repeat(5000);
     for cursor in [false, true] {
         let rig = Rig::start();
+        rig.run("HSET {orders}:workers:info format 1");
         rig.run(&format!("SET {{orders}}:workers:dedupe={id} 1 PX 600000"));
         let first = rig.add(&format!("n 0 _event_id {id}"));
         rig.run(&format!("SET {{orders}}:published={id} {first} PX 600000"));

@@ -65,6 +65,7 @@ fn an_entry_with_very_many_fields_is_dead_lettered_whole() {
 #[test]
 fn read_ahead_caps_the_pending_entries_and_the_size_of_each_read() {
     fn refuse_large_reads(words: &[Vec<u8>]) -> Option<&'static str> {
+        words[0].starts_with(b"XREAD").then_some(())?;
         let count = words.iter().skip_while(|word| *word != b"COUNT").nth(1)?;
         (String::from_utf8_lossy(count).parse::<u32>().ok()? > 10).then_some("ERR too many pending entries")
     }

@@ -37,11 +37,8 @@ fn the_waiting_entries_of_a_key_come_back_in_pages() {
     until("all have run", || rig.journal.run_count() > 3000);
     rig.expect_once(0..3000);
     assert_in_order(&rig, |_| 0);
-    assert!(
-        calls(&rig, "evalsha") < 1000 && rig.count("EXISTS {orders}:workers:order") == 0,
-        "{}",
-        calls(&rig, "evalsha")
-    );
+    // One script settles each.
+    assert!(calls(&rig, "evalsha") < 4000, "{}", calls(&rig, "evalsha"));
 }
 
 #[test]
@@ -59,7 +56,7 @@ fn a_key_that_has_failed_under_steady_load_returns_to_the_fast_path() {
             rig.add(&format!("n {added} key A"));
             added += 1;
         }
-        rig.journal.run_count() > 10 && rig.count("EXISTS {orders}:workers:order") == 0
+        rig.journal.run_count() > 10 && rig.count("EXISTS {orders}:workers:lanes") == 0
     });
     rig.expect_once(0..added);
     assert_in_order(&rig, |_| 0);
@@ -90,9 +87,9 @@ fn a_large_entry_crosses_a_slow_link_and_small_ones_are_settled_meanwhile() {
     let setup = Setup { max_retries: 1, delay: SECOND, ..behind(&proxy, &rig) };
     let _worker = Running::start(setup.builder(&rig.journal)).ready();
     rig.until_line("RetryScheduled");
-    // Its claim takes 16 s, and so does its dead letter.
+    // Taking it takes 16 s, and so does its dead letter.
     proxy.set_speed(Duration::ZERO, Some(280_000));
-    until("it is claimed", || rig.pending()[0].1 != "_waiting");
+    until("it is taken", || rig.status().pending == 1);
     for (n, runs) in [(1, 1), (2, 3)] {
         rig.until_runs(runs);
         rig.add(&format!("n {n}"));
@@ -233,6 +230,6 @@ fn a_cursor_deduplicates_a_page_at_a_time() {
     block_on(rig.publisher().send_all("orders", events)).unwrap();
     rig.drain(|options| options.cursor("workers").dedupe(3600 * SECOND));
     assert_eq!((rig.journal.successes(), rig.journal.lines("Duplicate").len()), (Vec::from_iter(0..1500), 4500));
-    assert_eq!(rig.ask::<Vec<String>>("KEYS *dedupe=*").len(), 1500);
+    assert_eq!(rig.count("ZCARD {orders}:workers:successes"), 1500);
     assert!(calls(&rig, "mget") + calls(&rig, "evalsha") < 2500, "{}", calls(&rig, "evalsha"));
 }

@@ -58,6 +58,7 @@ mod throttles;
 mod tls;
 mod topologies;
 mod traces;
+mod trimming;
 mod troubled_rows;
 mod unit_testing;
 

@@ -47,14 +47,16 @@ fn a_replay_of_all_takes_each_letter_once_though_they_die_again_or_it_is_interru
 #[test]
 fn a_replayed_entry_is_retried_and_recovered_like_any_other() {
     let rig = Rig::start();
-    rig.run("XADD orders 1-0 n 1 fail 2");
+    rig.run("XADD orders 1-0 n 1 fail 2 sleep 500");
     rig.drain(|options| options.max_retries(0));
     block_on(rig.group().replay(&Filter::all(), drop)).unwrap();
     assert_eq!(rig.status().replaying, 1);
-    rig.run("XREADGROUP GROUP workers gone STREAMS {orders}:workers:replay >");
+    let doomed = spawn(&rig, &rig.setup("gone"));
+    rig.until_runs(2);
+    drop(doomed);
     rig.drain(same);
     rig.expect_once([1]);
-    assert_eq!(rig.journal.attempts_of(1), [1, 1, 2, 3]);
+    assert_eq!(rig.journal.attempts_of(1), [1, 1, 1, 2, 3]);
 }
 
 #[test]
@@ -114,7 +116,10 @@ fn retry_hastens_waiting_and_abandoned_entries_and_spares_live_work() {
     assert_eq!(outcomes, [Retried::Due, Retried::Due, Retried::Held, Retried::NotPending]);
     within(SECOND + SLACK, "both have run", || rig.journal.successes() == [0, 1]);
     assert_eq!(retry(&running, true), Retried::Due);
-    until("it is delivered again", || rig.pending().iter().any(|row| row.0 == running && row.3 == 2));
+    let deliveries = || {
+        block_on(rig.group().pending_in(admin::PendingState::Held).next_page()).unwrap()?.pop().map(|it| it.deliveries)
+    };
+    until("it is delivered again", || deliveries() == Some(2));
 }
 
 #[test]

@@ -34,7 +34,7 @@ fn a_key_waits_for_its_failed_entry_and_other_keys_do_not() {
     let _worker = worker(&rig, "a", |options| options.retry(Fixed::new(SECOND)));
     rig.expect_once(0..3);
     assert_eq!(runs(&rig)[2..], [0, 1]);
-    assert_eq!((rig.journal.runs()[3].deliveries, rig.count("EXISTS {orders}:workers:order")), (1, 0));
+    assert_eq!((rig.journal.runs()[3].deliveries, rig.count("EXISTS {orders}:workers:lanes")), (1, 0));
 }
 
 #[test]
@@ -123,7 +123,7 @@ fn what_a_former_owner_reads_late_still_runs_first() {
 }
 
 #[test]
-fn a_key_moves_on_when_its_entry_is_dead_lettered_deleted_or_acknowledged_by_hand() {
+fn a_key_moves_on_when_its_entry_is_dead_lettered_or_acknowledged_by_hand() {
     let rig = Rig::start();
     let _worker = worker(&rig, "a", |options| options.max_retries(1).retry(Fixed::new(3600 * SECOND)));
     let heads = ["A", "B", "C"].map(|key| rig.add(&format!("n 9 key {key} fail 9")));
@@ -132,8 +132,7 @@ fn a_key_moves_on_when_its_entry_is_dead_lettered_deleted_or_acknowledged_by_han
     until("all wait, and the undecodable one has not", || rig.status().waiting == 6 && rig.dead().len() == 1);
     let retry = |id: &String| block_on(rig.group().retry(id.parse().unwrap(), true)).unwrap();
     assert_eq!([retry(&behind[0]), retry(&heads[0])], [Retried::Blocked, Retried::Due]);
-    rig.run(&format!("XDEL orders {}", heads[1]));
-    rig.run(&format!("XACK orders workers {}", heads[2]));
+    rig.run(&format!("XACK orders workers {} {}", heads[1], heads[2]));
     until("the keys have moved on", || rig.journal.successes() == [0, 1, 2]);
 }
 
@@ -170,7 +169,7 @@ fn a_slow_key_keeps_its_order_through_redis_and_back() {
 #[test]
 fn order_holds_with_dedupe_and_a_pause_under_the_documented_acl() {
     let rig = Rig::start();
-    rig.run(&(crate::acl::documented_acl(Some("`order_by`")) + " +set +mget"));
+    rig.run(&(crate::acl::documented_acl(Some("`order_by`")) + " +zmscore +zremrangebyrank"));
     let url = rig.server.url().replace("//", "//worker:password@");
     let _worker = Running::start(Setup { url, dedupe: Some(60 * SECOND), ..setup(&rig, "a") }.builder(&rig.journal));
     rig.add(&format!("n 0 _event_id x fail 1 gate {}", rig.gate("go")));

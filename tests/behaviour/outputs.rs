@@ -201,7 +201,7 @@ fn a_duplicate_adds_nothing_and_a_replayed_letter_adds_its_outputs_once() {
         ["n 4 _event_id a", "n 5 _event_id b"].iter().for_each(|it| _ = rig.add(it));
         Rig::drain_with(setup.builder(&rig.journal));
         assert_eq!(texts(&rig, "next"), outputs_of([0, 2, 3]));
-        assert_eq!(rig.count("EXISTS {orders}:workers:holders {orders}:workers:errors"), 0);
+        assert_eq!(rig.count("EXISTS {orders}:workers:holders {orders}:workers:records"), 0);
     }
 }
 

@@ -56,7 +56,7 @@ fn what_cannot_be_recorded_or_pass_a_script_is_not_added() {
     let rig = Rig::start();
     let (publisher, wide) = (rig.publisher().dedupe(SECOND), (0..3000).fold(Message::new(), |it, _| it.field("f", "")));
     assert_has(block_on(publisher.send("orders", wide)).unwrap_err(), &["3,000 fields"]);
-    rig.run("ACL SETUSER default -set");
+    rig.run("ACL SETUSER default -hset");
     let error = block_on(publisher.send("orders", event(0, "a"))).unwrap_err();
     assert!(!error.may_have_been_published() && rig.count("XLEN orders") == 0, "{error}");
 }

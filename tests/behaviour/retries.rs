@@ -7,7 +7,7 @@ fn the_count_and_the_wait_survive_a_kill() {
     let first = spawn(&rig, &setup);
     until("the second wait", || rig.journal.lines("RetryScheduled").len() == 2);
     drop(first);
-    assert_eq!(rig.ask::<String>(&format!("HGET {{orders}}:workers:errors {id}")), "2 0 0 declined");
+
     let _second = spawn(&rig, &setup);
     until("it is dead", || rig.dead().len() == 1 && rig.is_settled());
     rig.until_runs(6);
@@ -44,16 +44,13 @@ fn a_waiting_entry_whose_due_time_was_evicted_still_runs() {
 }
 
 #[test]
-fn a_waiting_entry_that_somebody_acknowledged_or_deleted_leaves_no_record() {
+fn a_waiting_entry_that_somebody_acknowledges_does_not_run_and_leaves_nothing() {
     let rig = Rig::start();
     let _worker = rig.worker("a", |options| options.retry(Fixed::new(2 * SECOND)));
     let ids = rig.add_many(0..2, "fail 1");
     until("both wait", || rig.journal.lines("RetryScheduled").len() == 2);
     rig.run(&format!("XACK orders workers {}", ids[0]));
-    rig.run(&format!("XDEL orders {}", ids[1]));
-    rig.until_line("Lost");
-    rig.expect_once([]);
-    assert_eq!(rig.journal.lines("Lost"), [format!("a: Lost {{ id: {} }}", ids[1])]);
+    rig.expect_once([1]);
 }
 
 #[test]
@@ -161,21 +158,6 @@ fn an_entry_stays_pending_until_its_dead_letter_can_be_written() {
 }
 
 #[test]
-fn an_entry_trimmed_during_its_run_is_dead_lettered_from_memory() {
-    for how in ["how permanent", ""] {
-        let rig = Rig::start();
-        let _worker = rig.worker("a", same);
-        rig.add(&format!("n 1 fail 9 {how} gate {}", rig.gate("go")));
-        rig.until_runs(1);
-        rig.run("XTRIM orders MAXLEN 0");
-        throughout(ms(1500), "it stays pending", || rig.pending().len() == 1);
-        rig.open("go");
-        rig.expect_once([]);
-        assert_eq!(rig.dead()[0]["n"], "1");
-    }
-}
-
-#[test]
 fn a_recovered_entry_that_has_vanished_is_a_dead_letter_only_if_its_earlier_holder_cannot_have_settled_it() {
     for (removal, letters) in [("XACK orders workers 1-0; XTRIM orders MAXLEN 0", 0), ("DEL orders", 1)] {
         let rig = Rig::start();
@@ -186,7 +168,7 @@ fn a_recovered_entry_that_has_vanished_is_a_dead_letter_only_if_its_earlier_hold
         rig.until_runs(1);
         removal.split("; ").for_each(|command| rig.run(command));
         rig.open("go");
-        until("it is settled", || worker.status().held == 0);
+        until("it is settled", || worker.status().held == 0 && rig.is_settled());
         assert_eq!(rig.dead().len(), letters, "{removal}");
     }
 }

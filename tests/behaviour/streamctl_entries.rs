@@ -69,12 +69,12 @@ fn an_interrupted_replay_says_how_many_it_has_taken() {
     let proxy = Proxy::to(rig.server.port());
     proxy.set_speed(ms(100), None);
     let replay = command(&proxy.url(), "dead replay orders workers --all").spawn().unwrap();
-    until("it has begun", || rig.count("XLEN {orders}:workers:replay") > 100);
+    until("it has begun", || rig.count("ZCARD {orders}:workers:unlisted") > 100);
     rustix::process::kill_process(rustix::process::Pid::from_child(&replay), Signal::INT).unwrap();
     let said = String::from_utf8(replay.wait_with_output().unwrap().stderr).unwrap();
     assert_has(
         said,
-        &[&format!("stopped; dead letters replayed so far: {};", rig.count("XLEN {orders}:workers:replay"))],
+        &[&format!("stopped; dead letters replayed so far: {};", rig.count("ZCARD {orders}:workers:unlisted"))],
     );
 }
 

@@ -37,7 +37,15 @@ fn a_name_that_is_not_utf8_has_its_length_and_says_so() {
 
 #[test]
 fn a_key_of_the_wrong_type_is_named() {
-    for key in ["workers:info", "cursors", "workers:dead", "workers:replay", "workers:retry", "workers:errors"] {
+    for key in [
+        "workers:info",
+        "cursors",
+        "workers:dead",
+        "workers:replay",
+        "workers:retry",
+        "workers:records",
+        "workers:copies",
+    ] {
         let (rig, key) = (with_two_streams(), format!("{{orders}}:{key}"));
         rig.run(&format!("SET {key} oops"));
         assert_shown(&rig.server.url(), &[&key, "workers", "python"]);

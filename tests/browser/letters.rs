@@ -148,7 +148,7 @@ fn a_large_replay_runs_once_after_a_double_click_goes_on_when_its_page_is_left_a
     browser.click("main button", 2);
     browser.shows("are done");
     browser.open(&format!("{}/overview", site.url), "Replaying 30000 dead letters");
-    let replayed = || rig.count("XLEN {orders}:workers:replay");
+    let replayed = || rig.count("ZCARD {orders}:workers:unlisted");
     let before = replayed();
     until("it goes on", || replayed() > before + 1000);
     browser.click("footer a", 1);

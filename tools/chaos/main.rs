@@ -58,8 +58,12 @@ type Story = fn(Plan) -> Vec<String>;
 /// These stories must fail, so they run only when they are named.
 const CONTROLS: [&str; 3] = ["bank-without-inbox", "pipeline-without-output", "options-on-last-release"];
 
+/// It needs the last release's worker, so it too runs only when it is named.
+const UPGRADE: &str = "upgrade-from-last-release";
+
 const STORIES: &[(&str, Story)] = &[
     ("options", |plan| options::run(plan, Version::Current)),
+    (UPGRADE, |plan| options::run(plan, Version::Upgrading)),
     ("channel", channel::run),
     ("bank", |plan| bank::run(plan, true)),
     ("pipeline", |plan| pipeline::run(plan, true)),
@@ -81,7 +85,9 @@ fn main() -> anyhow::Result<ExitCode> {
         Plan { seed: number(1, fastrand::u64(..1000))?, entries: number(2, 3000)?, faults: number(3, 25)? as u32 };
     let chosen: Vec<_> = STORIES
         .iter()
-        .filter(|(name, _)| std::env::args().nth(4).map_or(!CONTROLS.contains(name), |it| it == *name))
+        .filter(|(name, _)| {
+            std::env::args().nth(4).map_or(!CONTROLS.contains(name) && *name != UPGRADE, |it| it == *name)
+        })
         .collect();
     anyhow::ensure!(!chosen.is_empty(), "the stories are {:?}", Vec::from_iter(STORIES.iter().map(|(name, _)| name)));
     let mut exit = ExitCode::SUCCESS;

@@ -7,6 +7,7 @@ use fastrand::Rng;
 use stream_runtime_suite::Rig;
 use stream_runtime_suite::journal::Note;
 use stream_runtime_suite::proxy::Proxy;
+use stream_runtime_suite::raw::Raw;
 use stream_runtime_suite::wait::{SECOND, ms, now, until};
 use stream_runtime_suite::worker::{Process, Signal};
 
@@ -28,6 +29,8 @@ pub enum Kind {
     SlowLink,
     DeniedWrites,
     Restart,
+    /// The server runs out of memory for an instant, and evicts every key that has an expiry.
+    Eviction,
     /// The workers are replaced one after another.
     Deploy,
     /// What the story has added: a database that crashes, or a slot that migrates.
@@ -96,6 +99,7 @@ impl Storm {
             (SlowLink, 3),
             (DeniedWrites, 2),
             (Restart, 1),
+            (Eviction, 2),
         ];
         let kinds: Vec<_> = kinds.into_iter().flat_map(|(kind, weight)| vec![kind; weight]).collect();
         Self {
@@ -161,6 +165,10 @@ impl Storm {
             Restart => {
                 self.rig.restart();
                 time = now() - from + IDLE / 2;
+            }
+            Eviction => {
+                evict(&self.rig);
+                return;
             }
             Own => {
                 (self.own)();
@@ -302,6 +310,14 @@ impl Storm {
             self.faults.iter().for_each(|fault| println!("{fault:?}"));
         }
     }
+}
+
+pub fn evict(server: &Raw) {
+    let mut all = redis::pipe();
+    for (name, value) in [("-policy", "volatile-lru"), ("-eviction-tenacity", "100"), ("", "1"), ("", "0")] {
+        all.cmd("CONFIG").arg(("SET", format!("maxmemory{name}"), value));
+    }
+    all.exec(&mut server.connect().unwrap()).unwrap();
 }
 
 fn url(proxy: &Proxy) -> String {

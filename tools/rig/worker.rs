@@ -101,7 +101,7 @@ impl Setup {
         builder.limit("service", limit).on_event(move |event| {
             if !matches!(
                 event.kind(),
-                EventKind::Succeeded { .. } | EventKind::Synced | EventKind::Trimmed { held_by: None, .. }
+                EventKind::Succeeded { .. } | EventKind::Synced | EventKind::RetentionApplied { held_by: None, .. }
             ) {
                 journal.note(Note::Line(format!("{worker}: {:?}", event.kind())));
             }

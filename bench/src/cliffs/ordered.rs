@@ -22,7 +22,7 @@ pub async fn catch_up(args: &Args, redis: &mut Connection) -> Result<Value> {
         }
         anyhow::Ok(())
     })?;
-    let waiting: u64 = cmd("ZCARD").arg("{orders}:g:order").query(redis)?;
+    let waiting: u64 = cmd("ZCARD").arg("{orders}:g:lanes").query(redis)?;
     Ok(json!({ "behind": behind(added), "most_behind": most_behind, "waiting": waiting }))
 }
 

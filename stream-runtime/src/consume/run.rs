@@ -10,6 +10,8 @@ use crate::retry::verdict::{self, FailureRecord, Verdict, WaitCause, error_text}
 use crate::support::Stop;
 use crate::{DeadReason, EventKind, Failure};
 
+const MAX_KEPT_BYTES: usize = 16 << 10;
+
 /// What a run needs from its consumer. The defaults are for one that keeps nothing in Redis.
 pub(super) trait Driver {
     /// What ends a run before its call, with no verdict of its own.
@@ -138,13 +140,12 @@ impl Pipeline<'_> {
         if job.record.as_ref().is_some_and(|record| record.is_too_deadly_to_decode(options.max_retries)) {
             return Box::default();
         }
+        let (lane, key, decoded) = callable.decode_ahead(&job.entry).unwrap_or_default();
         Box::new(JobKeys {
-            idempotency: options.dedupe.map(|_| self.handler.delivery(self.attempt(job)).idempotency_key().to_owned()),
-            lane: (options.order_by && !job.id.entry_ref.replay)
-                .then(|| callable.lane(&job.entry))
-                .flatten()
-                .map(Arc::from),
-            stored_ticket: None,
+            idempotency: options.dedupe.map(|_| self.attempt(job).delivery(key).idempotency_key().to_owned()),
+            lane: lane.filter(|_| !job.id.entry_ref.replay).map(Arc::from),
+            // A suspect's payload must be dropped under its mark, and a large one would double its memory.
+            decoded: if job.is_suspect() || job.entry.size() > MAX_KEPT_BYTES { Default::default() } else { decoded },
         })
     }
 

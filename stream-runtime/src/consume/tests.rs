@@ -56,7 +56,11 @@ fn with_record(stored: &str) -> Job {
 }
 
 fn replayed() -> Job {
-    Job { id: JobId { partition: 0, entry_ref: EntryRef { replay: true, id: id(1) } }, ..job(1) }
+    Job {
+        id: JobId { partition: 0, entry_ref: EntryRef { replay: true, id: id(1) } },
+        lease: Lease::FROM_ROOM,
+        ..job(1)
+    }
 }
 
 #[test]

@@ -6,6 +6,7 @@ use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
+use super::callable::DecodedAhead;
 use super::effects::Effects;
 use super::role::Role;
 use super::{BackgroundTask, Shutdown};
@@ -99,6 +100,7 @@ pub(crate) struct Attempt<'a> {
     pub(crate) entry: &'a Entry,
     pub(crate) number: u32,
     pub(crate) deliveries: u64,
+    pub(crate) decoded: Option<&'a DecodedAhead>,
 }
 
 impl Attempt<'_> {

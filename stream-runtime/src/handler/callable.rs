@@ -1,14 +1,15 @@
 //! A user's function and codec, with their types erased. No panic of theirs gets out.
 
+use std::any::Any;
 use std::fmt::Display;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use super::Notice;
 use super::argument::{Attempt, Run, Source};
 use super::effects::Effects;
 use crate::codec::{Codec, CodecError, Layout};
 use crate::middleware::{Layers, Running};
-use crate::support::{Stop, guarded};
+use crate::support::{Stop, guarded, lock};
 use crate::{Entry, HandlerError};
 
 /// A run, unless one of its arguments could not be made.
@@ -142,6 +143,14 @@ impl<T: 'static> Decoder<T> {
     }
 
     #[inline]
+    fn decode_once(&self, attempt: &Attempt<'_>) -> Result<Decoded<T>, CodecError> {
+        match attempt.decoded.and_then(|decoded| lock(&decoded.0).take()?.downcast().ok()) {
+            Some(decoded) => Ok(*decoded),
+            None => self.decode(attempt.entry),
+        }
+    }
+
+    #[inline]
     fn decode(&self, entry: &Entry) -> Result<Decoded<T>, CodecError> {
         let decoding = || {
             let payload = (self.decode)(entry)?;
@@ -155,6 +164,18 @@ impl<T: 'static> Decoder<T> {
 
 /// A handler function whose arguments are resolved.
 pub struct Bound(pub(crate) Box<dyn Callable>);
+
+/// A payload that was decoded for its keys, until its first run takes it.
+#[derive(Default)]
+pub(crate) struct DecodedAhead(Mutex<Option<Box<dyn Any + Send>>>);
+
+impl Drop for DecodedAhead {
+    fn drop(&mut self) {
+        if let Ok(payload @ Some(_)) = self.0.get_mut() {
+            _ = guarded(|| drop(payload.take()));
+        }
+    }
+}
 
 /// What a function takes, and which keys its attribute names.
 pub(crate) struct Signature<'a> {
@@ -171,6 +192,9 @@ pub(crate) trait Callable: Send + Sync {
 
     /// The key of `order_by` or `fair_by`, if the payload can be decoded.
     fn lane(&self, entry: &Entry) -> Option<String>;
+
+    /// Decodes an entry for its order key and its idempotency key, and keeps the payload for the run.
+    fn decode_ahead(&self, entry: &Entry) -> Option<(Option<String>, Option<String>, DecodedAhead)>;
 
     /// The idempotency key, if it is a field of the payload and that can be decoded.
     fn key(&self, entry: &Entry) -> Option<String>;
@@ -242,12 +266,22 @@ impl<T: Send + 'static> Callable for Typed<T> {
         self.decoder.field(entry, self.decoder.order_by.or(self.decoder.fair_by)?)
     }
 
+    fn decode_ahead(&self, entry: &Entry) -> Option<(Option<String>, Option<String>, DecodedAhead)> {
+        self.decoder.order_by.or(self.decoder.idempotency_key)?;
+        let reading = || {
+            let decoded = self.decoder.decode(entry).ok()?;
+            let (lane, key) = (self.decoder.order_by.map(|field| field(&decoded.0)), decoded.1.clone());
+            Some((lane, key, DecodedAhead(Mutex::new(Some(Box::new(decoded))))))
+        };
+        guarded(reading).ok()?
+    }
+
     fn key(&self, entry: &Entry) -> Option<String> {
         self.decoder.field(entry, self.decoder.idempotency_key?)
     }
 
     fn start(&self, attempt: Attempt<'_>, around: Around<'_>) -> Result<Running, CodecError> {
-        let (payload, key, with_headers) = self.decoder.decode(attempt.entry)?;
+        let (payload, key, with_headers) = self.decoder.decode_once(&attempt)?;
         let attempt = Attempt { entry: with_headers.as_ref().unwrap_or(attempt.entry), ..attempt };
         let entries = (&[attempt][..], &mut [key][..]);
         Ok(match &self.takes {
@@ -264,7 +298,7 @@ impl<T: Send + 'static> Callable for Typed<T> {
     ) -> Option<Running> {
         let Takes::Batches(function) = &self.takes else { return None };
         let decode = |(position, attempt): (usize, &Attempt<'_>)| {
-            self.decoder.decode(attempt.entry).map_err(|error| refused.push((position, error))).ok()
+            self.decoder.decode_once(attempt).map_err(|error| refused.push((position, error))).ok()
         };
         let decoded = attempts.iter().enumerate().map(decode).zip(attempts);
         let ((payloads, mut keys, with_headers), mut attempts): ((Vec<_>, Vec<_>, Vec<_>), Vec<_>) =

@@ -67,7 +67,23 @@ pub fn due(entry: &PendingEntry) -> String {
     match (entry.state, entry.due_in.map_or(age(None), time_until)) {
         (PendingState::Deferred, time) => time + ", deferred",
         (PendingState::SetAside, _) => "in its turn".to_owned(),
-        (_, time) => time,
+        (_, time) => match entry.cause.as_deref() {
+            Some("behind_key") => "behind its key".to_owned(),
+            None | Some("retry") => time,
+            Some(cause) => format!("{time}, {}", cause_in_words(cause)),
+        },
+    }
+}
+
+fn cause_in_words(cause: &str) -> &str {
+    match cause {
+        "replay" => "replayed",
+        "behind_copy" => "behind a copy of its event",
+        "breaker" => "held by the breaker",
+        "halted" => "after a pause or a stop",
+        "surplus" => "for another worker",
+        "outage" => "after an outage",
+        other => other,
     }
 }
 

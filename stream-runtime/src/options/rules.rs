@@ -15,7 +15,7 @@ const MODE_NAMES: [(Modes, &str); 4] =
 
 impl Options {
     pub(crate) fn terms(&self) -> Terms {
-        Terms { idle: self.idle, has_leases: self.mode != Mode::Noack, keeps_order: self.order_by }
+        Terms { idle: self.idle, has_leases: self.mode != Mode::Noack, keeps_order: self.order_by, dedupe: self.dedupe }
     }
 
     pub(crate) fn policy(&self) -> &dyn RetryPolicy {

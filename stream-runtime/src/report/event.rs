@@ -106,7 +106,7 @@ pub enum EventKind {
     },
     /// Retention has removed entries, or there is a change in who keeps it from removing more.
     #[non_exhaustive]
-    Trimmed {
+    RetentionApplied {
         /// How many entries were removed.
         removed: u64,
         /// The group or cursor that still needs the oldest entry.
@@ -190,7 +190,13 @@ pub enum EventKind {
         /// How many.
         count: usize,
     },
-    /// Somebody deleted or trimmed a pending entry, so it can never run.
+    /// Somebody trimmed the stream before the group had read these entries, so they never run. Redis 6.2 cannot tell.
+    #[non_exhaustive]
+    Trimmed {
+        /// How many.
+        entries: u64,
+    },
+    /// An entry was trimmed before it had a copy, and its worker died, so it can never run.
     #[non_exhaustive]
     Lost {
         /// The entry.

@@ -39,8 +39,10 @@ pub(super) fn write(origin: &Origin, kind: &EventKind, allows: impl Fn(&'static 
         EventKind::GateChanged { state } => repeating!(INFO, "the gate before each run has changed", %state),
         EventKind::Alert { id, attempt, error } => repeating!(WARN, "an entry keeps failing", %id, attempt, error),
         EventKind::Overdue { age } => log!(warn, ?age, "the oldest unprocessed entry is too old"),
-        EventKind::Trimmed { removed: 0, held_by: Some(held_by) } => log!(info, held_by, "retention is held back"),
-        EventKind::Trimmed { removed, held_by } => log!(debug, removed, held_by, "trimmed"),
+        EventKind::RetentionApplied { removed: 0, held_by: Some(held_by) } => {
+            log!(info, held_by, "retention is held back")
+        }
+        EventKind::RetentionApplied { removed, held_by } => log!(debug, removed, held_by, "trimmed"),
         EventKind::Undecodable { id, error } => repeating!(WARN, "an entry cannot be decoded", %id, error),
         EventKind::RetryScheduled { id, delay } => log!(debug, %id, ?delay, "a retry is scheduled"),
         EventKind::Deferred { id, delay } => log!(debug, %id, ?delay, "an entry is deferred"),
@@ -61,6 +63,9 @@ pub(super) fn write(origin: &Origin, kind: &EventKind, allows: impl Fn(&'static 
         EventKind::Claimed { count } => repeating!(INFO, "took over abandoned entries", count),
         EventKind::Lost { id } => {
             repeating!(ERROR, "an entry is lost: it was deleted or trimmed while it was pending", %id)
+        }
+        EventKind::Trimmed { entries } => {
+            repeating!(ERROR, "entries are lost: they were trimmed before the group had read them", entries)
         }
         EventKind::LeaseLost { id } => log!(debug, %id, "another consumer has taken an entry"),
         EventKind::GroupRecreated => log!(warn, "the group had vanished, and is created again"),

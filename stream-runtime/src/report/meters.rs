@@ -34,6 +34,7 @@ counters! {
     scheduled: "stream_runtime_scheduled_added_total", "Scheduled messages added to the stream";
     ticks: "stream_runtime_ticks_total", "Ticks of the cron added to the stream";
     claimed: "stream_runtime_claimed_entries_total", "Abandoned entries taken over";
+    trimmed: "stream_runtime_trimmed_entries_total", "Entries that were trimmed before the group had read them";
     lost: "stream_runtime_lost_entries_total", "Entries found deleted while they were pending";
     reconnects: "stream_runtime_reconnects_total", "Outages that have ended";
     duplicates: "stream_runtime_duplicates_total", "Entries skipped by dedupe or an inbox";
@@ -118,6 +119,7 @@ impl Meters {
             EventKind::OutputsDropped { count, .. } => return self.counters.dropped_outputs.increment(*count as u64),
             EventKind::ScheduledAdded { count } => return self.counters.scheduled.increment(*count),
             EventKind::Ticked { .. } => &self.counters.ticks,
+            EventKind::Trimmed { entries } => return self.counters.trimmed.increment(*entries),
             EventKind::Lost { .. } => &self.counters.lost,
             EventKind::OutageEnded { .. } => &self.counters.reconnects,
             EventKind::Alert { .. } | EventKind::Overdue { .. } => &self.counters.alerts,

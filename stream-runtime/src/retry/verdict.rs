@@ -105,6 +105,22 @@ pub(crate) enum WaitCause {
 }
 
 impl WaitCause {
+    /// As the waiting room stores it.
+    pub(crate) fn as_str(self) -> &'static str {
+        [
+            "retry",
+            "deferred",
+            "interrupted",
+            "turn",
+            "behind_key",
+            "behind_copy",
+            "breaker",
+            "halted",
+            "surplus",
+            "outage",
+        ][self as usize]
+    }
+
     /// Whether the delivery counts. It does once a run has started, unless the handler has asked for the wait.
     pub(crate) fn uses_delivery(self) -> bool {
         matches!(self, Self::Retry | Self::Interrupted)

@@ -1,14 +1,13 @@
 //! The scripts of a saved cursor. Those that only its owner may send return `None` once the ownership has ended.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
 use super::Result;
 
 use super::group::outputs::{OutputList, Targets};
-use super::group::{EntryRef, GroupStore, Position, Settings};
-use super::reply::{Flat, command, replies};
-use super::script::{Argument, Call, Key, arguments, scripts};
+use super::group::{EntryRef, GroupStore, IdempotencyKey, Position, Settings, Taken, WaitingEntry, copy_to_send};
+use super::reply::{command, replies};
+use super::script::{Argument, Call, List, Packed, arguments, scripts};
 use crate::codec::Outputs;
 use crate::entry::{DeadLetter, Entry, EntryId, Gap};
 use crate::retry::verdict::FailureRecord;
@@ -35,7 +34,6 @@ pub(crate) struct CursorOwnership {
     /// How many owners in a row have ended without a graceful stop.
     pub(crate) deaths: u64,
     pub(crate) halted: bool,
-    pub(crate) records: HashMap<EntryRef, FailureRecord>,
 }
 
 /// The least that makes a cursor halt.
@@ -78,7 +76,7 @@ pub(crate) struct CursorFacts {
     /// How long its ownership still lasts, in milliseconds. It is negative once that has passed.
     pub(crate) owned_for: i64,
     pub(crate) halted: bool,
-    pub(crate) waiting: Vec<EntryRef>,
+    pub(crate) waiting: Option<EntryRef>,
     pub(crate) gaps: Vec<Gap>,
 }
 
@@ -114,33 +112,34 @@ impl std::ops::Deref for CursorStore {
     }
 }
 
-/// The epoch, the position, the entries read, the deaths in a row, whether it has halted, and the records.
-type Taken = ((u64, EntryId, Option<u64>, u64, bool), Flat<(EntryRef, FailureRecord)>);
+/// The epoch, the position, the entries read, the deaths in a row, and whether it has halted.
+type Owned = (u64, EntryId, Option<u64>, u64, bool);
 /// An entry, and how many entries the cursor has read after it.
 type Passed = (EntryRef, Option<u64>);
-/// A dedupe record to write, and for how long.
-type Success = (Key<Option<String>>, Option<Duration>);
 
 scripts! { impl CursorStore;
     fn take(connected_for: Duration, was_owner: bool, halts_at: GapToHaltAt, start: Position, settings: Settings<'_>)
-        -> Option<Taken> = "cursor/take_ownership" with pending, group, ownership, cursor [gaps, info];
+        -> Option<Owned> = "cursor/take_ownership" with pending, room, ownership, terms, cursor [gaps];
     pub(crate) fn save(at: Checkpoint) -> Option<Saved>
-        = "cursor/checkpoint" with pending, group, ownership, cursor, cursor_save [paused, staged, throttle];
-    pub(crate) fn write_record(at: Checkpoint, entry: EntryRef, record: &FailureRecord, delay: Option<Duration>) -> Option<()>
-        = "cursor/write_record" with pending, group, ownership, cursor, cursor_save;
-    fn pass(at: Checkpoint, entry: Passed, success: Success, letter: &[&DeadLetter]) -> Option<()>
-        = "cursor/complete" with pending, group, ownership, cursor, cursor_save [dead];
-    fn pass_with_outputs(targets: &Targets<'_>, at: Checkpoint, entry: Passed, success: Success, outputs: OutputList<'_>)
-        -> Option<bool> = "cursor/complete_with_outputs" with pending, group, ownership, cursor, schedule, outputs, cursor_save;
+        = "cursor/checkpoint" with pending, room, ownership, cursor, cursor_save [paused, staged, throttle];
+    /// Returns whether the room has a copy of the entry.
+    fn enter_room(at: Checkpoint, entry: EntryRef, wait: (&str, Duration), record: &FailureRecord, copy: Packed) -> Option<bool>
+        = "cursor/wait" with pending, room, ownership, cursor, cursor_save;
+    fn hand_out_first(most_bytes: usize, is_replay: bool) -> Taken
+        = large "cursor/first_waiting" with pending, room, ownership, cursor, lookup, hand_out;
+    fn pass(at: Checkpoint, entry: Passed, keys: List<'_, IdempotencyKey<'_>>, letter: &[&DeadLetter]) -> Option<()>
+        = "cursor/complete" with pending, room, ownership, cursor, old_records, dedupe, cursor_save [dead];
+    fn pass_with_outputs(targets: &Targets<'_>, at: Checkpoint, entry: Passed, keys: List<'_, IdempotencyKey<'_>>, outputs: OutputList<'_>)
+        -> Option<bool> = "cursor/complete_with_outputs" with pending, room, ownership, cursor, old_records, dedupe, schedule, outputs, cursor_save;
     fn find_gap(at: Checkpoint, halts_at: GapToHaltAt, only_holes: bool)
         -> Option<(Option<Gap>, bool, EntryId, Option<u64>, Option<Entry>)>
-        = large "cursor/check_gap" with pending, group, ownership, cursor, cursor_save [gaps];
+        = large "cursor/check_gap" with pending, room, ownership, cursor, cursor_save [gaps];
     pub(crate) fn leave(at: Checkpoint, was_cancelled: bool) -> Option<()>
-        = "cursor/leave" with pending, group, ownership, cursor, cursor_save;
-    pub(crate) fn is_drained() -> bool = "cursor/is_drained" with pending, group, ownership, cursor [staged];
-    pub(crate) fn inspect() -> CursorFacts = "admin/inspect_cursor" with pending, group, ownership, cursor [gaps];
+        = "cursor/leave" with pending, room, ownership, cursor, cursor_save;
+    pub(crate) fn is_drained() -> bool = "cursor/is_drained" with pending, room, ownership, cursor [staged, old_replays];
+    pub(crate) fn inspect() -> CursorFacts = "admin/inspect_cursor" with pending, room, ownership, cursor [gaps];
     /// Moves the cursor to this id, or with `None` to the latest entry.
-    pub(crate) fn reset(after: Option<EntryId>) -> () = "admin/reset_cursor" with pending, group, ownership, cursor;
+    pub(crate) fn reset(after: Option<EntryId>) -> () = "admin/reset_cursor" with pending, room, ownership, cursor;
 }
 
 impl CursorStore {
@@ -153,32 +152,45 @@ impl CursorStore {
         halts_at: GapToHaltAt,
     ) -> Result<Option<CursorOwnership>> {
         let taken = self.take(connected_for, was_owner, halts_at, start, Settings(self)).await?;
-        Ok(taken.map(|((epoch, position, read, deaths, halted), records)| {
+        Ok(taken.map(|(epoch, position, read, deaths, halted)| {
             let checkpoint = Checkpoint { epoch, position, read, is_sure: deaths == 0 };
-            CursorOwnership { checkpoint, deaths, halted, records: records.0.into_iter().collect() }
+            CursorOwnership { checkpoint, deaths, halted }
         }))
     }
 
-    fn success(&self, dedupe: Option<(&str, Duration)>) -> Success {
-        (Key(dedupe.map(|(key, _)| self.keys.dedupe(key))), dedupe.map(|(_, window)| window))
+    /// Keeps an entry in the waiting room. Without a `wait`, it is about to run as a suspect.
+    pub(crate) async fn wait(
+        &self,
+        at: Checkpoint,
+        it: WaitingEntry<'_>,
+        record: &FailureRecord,
+    ) -> Result<Option<()>> {
+        let wait = it.wait.map_or(("", Duration::ZERO), |(delay, cause)| (cause.as_str(), delay));
+        let enter = |is_needed| {
+            let copy = it.entry.map(|entry| copy_to_send(entry, is_needed, it.lease.is_in_room));
+            self.enter_room(at, it.entry_ref, wait, record, Packed(copy.unwrap_or_default()))
+        };
+        match enter(false).await? {
+            Some(false) => Ok(enter(true).await?.map(drop)),
+            answer => Ok(answer.map(drop)),
+        }
     }
 
-    /// `dedupe` is the idempotency key of a success, and how long to remember it.
+    /// The first replayed letter in the room, or the entry of the stream that waits there.
+    pub(crate) async fn first_waiting(&self, is_replay: bool) -> Result<Taken> {
+        self.hand_out_first(1, is_replay).await
+    }
+
+    /// `key` is the idempotency key of a success.
     pub(crate) async fn complete(
         &self,
         at: Checkpoint,
         entry: EntryRef,
         letter: Option<&DeadLetter>,
-        dedupe: Option<(&str, Duration)>,
+        key: Option<&str>,
     ) -> Result<Option<()>> {
-        let pass = |dedupe| self.pass(at, (entry, at.after(entry.id).read), self.success(dedupe), letter.as_slice());
-        match (pass(dedupe).await, dedupe) {
-            (Err(error), Some((key, window))) if error.wants_one_key() => {
-                self.record_successes(&[key], window).await?;
-                pass(None).await
-            }
-            (passed, _) => passed,
-        }
+        self.pass(at, (entry, at.after(entry.id).read), List(key.map(IdempotencyKey).as_slice()), letter.as_slice())
+            .await
     }
 
     /// The same for a success with outputs. Returns whether any was staged.
@@ -186,13 +198,14 @@ impl CursorStore {
         &self,
         (at, entry): (Checkpoint, EntryRef),
         (outputs, frees_memory): (&Outputs, bool),
-        dedupe: Option<(&str, Duration)>,
+        key: Option<&str>,
     ) -> Result<Option<bool>> {
         let (mut targets, passed) =
             (Targets::of(&[outputs], self, frees_memory).await, (entry, at.after(entry.id).read));
+        let key = key.map(IdempotencyKey);
         loop {
             let answer =
-                self.pass_with_outputs(&targets, at, passed, self.success(dedupe), OutputList(&targets, outputs)).await;
+                self.pass_with_outputs(&targets, at, passed, List(key.as_slice()), OutputList(&targets, outputs)).await;
             if !targets.stage_all_after(&answer) {
                 return answer;
             }
@@ -214,11 +227,6 @@ impl CursorStore {
         }))
     }
 
-    pub(crate) async fn first_replay(&self) -> Result<Option<Entry>> {
-        let first = command!("XRANGE", &self.keys.replay, "-", "+", "COUNT", 1);
-        Ok(self.store.entries(&self.keys.stream, first).await?.pop())
-    }
-
     pub(crate) async fn clear_gaps(&self) -> Result<()> {
         self.ask(command!("DEL", &self.keys.gaps)).await
     }
@@ -227,6 +235,7 @@ impl CursorStore {
     pub(crate) async fn remove(&self) -> Result<()> {
         let keys = &self.keys;
         self.ask::<()>(command!("HDEL", &keys.cursors, &keys.group)).await?;
-        self.ask(command!("DEL", &keys.ownership, &keys.gaps, &keys.retry, &keys.errors)).await
+        let room = [&keys.times, &keys.records, &keys.copies, &keys.unlisted, &keys.losses, &keys.successes];
+        self.ask(command!("DEL", &keys.ownership, &keys.gaps, &keys.old_failures, &room)).await
     }
 }

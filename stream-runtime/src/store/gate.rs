@@ -82,7 +82,7 @@ scripts! { impl Store;
 scripts! { impl GroupStore;
     pub(crate) fn record_wait(limit_throttle_key: &str, reason: &str) -> () = "gate/record_wait" with expiring [gate];
     fn step(process: &str, trial_lease: Duration, step: &str) -> BreakerAnswer = "gate/breaker" with expiring [breaker];
-    pub(crate) fn entries_left() -> EntriesLeft = "gate/find_untried" with pending, group [tried];
+    pub(crate) fn entries_left() -> EntriesLeft = "gate/find_untried" with pending, room [tried];
     pub(crate) fn mark_tried(entry: EntryRef) -> () = "gate/mark_tried" [tried];
 }
 
@@ -106,12 +106,6 @@ impl GroupStore {
     pub(crate) async fn step_breaker(&self, step: BreakerStep, trial_lease: Duration) -> Result<BreakerAnswer> {
         let words = ["look", "open", "close", "untried", "tried", "only_tried", "renew", "failed", "release"];
         self.step(self.process(), trial_lease, words[step as usize]).await
-    }
-
-    /// How many entries wait, for a due time or behind their order key.
-    pub(crate) async fn count_waiting(&self) -> Result<u64> {
-        let count = |key| self.ask::<u64>(command!("ZCARD", key));
-        Ok(count(&self.keys.retry).await?.max(count(&self.keys.order).await?))
     }
 
     pub(crate) async fn was_tried(&self, entry_ref: EntryRef) -> Result<bool> {

@@ -8,7 +8,7 @@ use crate::support::text::{self, escape_colons};
 
 pub(super) const SLOTS: u16 = 16384;
 /// The longest key that ElastiCache Serverless takes.
-pub(super) const MAX_KEY_BYTES: usize = 4096;
+const MAX_KEY_BYTES: usize = 4096;
 /// How much of a longer name is kept. It includes the hash tag, since [`Keys::has_room_for_names`] is checked.
 const KEPT_BYTES: usize = 4000;
 
@@ -69,7 +69,8 @@ pub(super) struct StreamKeys {
     pub(super) partitions: String,
     /// How far the staged outputs of other streams have been added to this one.
     pub(super) forwarded: String,
-    published: String,
+    /// Begins the names of what a deduplicating publisher keeps.
+    pub(super) published: String,
 }
 
 impl StreamKeys {
@@ -79,9 +80,9 @@ impl StreamKeys {
         Self { cursors, partitions, forwarded, published }
     }
 
-    /// The name of an event's record, which may be too long for a key.
-    pub(super) fn published(&self, event_id: &str) -> String {
-        [self.published.as_str(), &as_segment(event_id)].concat()
+    /// What `events.lua` takes. No escaped event id, which followed in format 1, begins like these.
+    pub(super) fn events(&self) -> [String; 2] {
+        ["%ends", "%ids"].map(|end| self.published.clone() + end)
     }
 }
 
@@ -131,7 +132,7 @@ impl LimitKeys {
 }
 
 /// Some hosts hash on a key's last tag, so braces are escaped too.
-fn as_segment(text: &str) -> String {
+pub(super) fn as_segment(text: &str) -> String {
     let escaped = escape_colons(text);
     if escaped.contains(['{', '}']) { escaped.replace('{', "%7B").replace('}', "%7D") } else { escaped }
 }
@@ -172,10 +173,12 @@ macro_rules! group_keys {
 }
 
 group_keys! {
-    replay = "replay", retry = "retry", errors = "errors", order = "order", turns = "turns",
-    holders = "holders", dedupe = "dedupe=", staged = "staged", staging = "staging",
+    times = "retry", records = "records", copies = "copies", lanes = "lanes", unlisted = "unlisted", losses = "losses",
+    holders = "holders", successes = "successes", staged = "staged", staging = "staging",
     info = "info", ownership = "turn", owner_candidates = "sharers", dealing = "dealing", gaps = "gaps",
-    paused = "paused", throttle = "throttle", rate = "rate", gate = "gate", breaker = "breaker", tried = "tried"
+    paused = "paused", throttle = "throttle", rate = "rate", gate = "gate", breaker = "breaker", tried = "tried",
+    // Only format 1 has these.
+    old_replays = "replay", old_failures = "errors", old_tickets = "order", old_turns = "turns", old_dedupe = "dedupe="
 }
 
 impl Keys {
@@ -191,17 +194,7 @@ impl Keys {
 
     /// Whether the names of the stream and the group leave room for the rest of each key.
     pub(crate) fn has_room_for_names(&self) -> bool {
-        self.dedupe.len() < KEPT_BYTES
-    }
-
-    /// The key of a dedupe record.
-    pub(super) fn dedupe(&self, idempotency_key: &str) -> String {
-        shortened(self.dedupe_name(idempotency_key)).into()
-    }
-
-    /// The name of a dedupe record, which may be too long for a key.
-    pub(super) fn dedupe_name(&self, idempotency_key: &str) -> String {
-        [self.dedupe.as_str(), &escape_colons(idempotency_key)].concat()
+        self.successes.len() < KEPT_BYTES
     }
 }
 

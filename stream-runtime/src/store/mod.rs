@@ -7,6 +7,7 @@ mod error;
 pub(crate) mod gate;
 pub(crate) mod group;
 pub(crate) mod keys;
+mod migrate;
 pub(crate) mod partitions;
 pub(crate) mod poll;
 mod prefix;

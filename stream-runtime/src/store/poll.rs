@@ -30,6 +30,8 @@ pub(crate) struct Polled {
     pub(crate) is_throttled: bool,
     pub(crate) is_breaker_open: bool,
     pub(crate) has_due_times: bool,
+    /// Whether format 1 may have left something to take over.
+    pub(crate) has_old_format: bool,
     pub(crate) has_staged_outputs: bool,
     /// Whether a process has just joined or left an ordered group.
     pub(crate) is_being_dealt: bool,
@@ -56,7 +58,8 @@ impl GroupStore {
     pub(crate) async fn poll(&self, limit_throttle: Option<&str>) -> Result<Polled> {
         let (it, schedule, last) = (&self.keys, ScheduleKeys::new(&self.keys.stream), self.polled_keys.load(Relaxed));
         let ScheduleKeys { times, quiet, .. } = &schedule;
-        let names = [&it.paused, &it.throttle, &it.breaker, &it.retry, &it.staged, &it.dealing, times, quiet];
+        let names =
+            [&it.paused, &it.throttle, &it.breaker, &it.times, &it.staged, &it.dealing, &it.old_replays, times, quiet];
         let watched = |(at, name): (usize, &str)| (name.to_owned(), last & (1 << at) != 0);
         let asked = Instant::now();
         let (own, of_limit) = tokio::join!(
@@ -72,7 +75,8 @@ impl GroupStore {
             is_paused: exists(&it.paused),
             is_throttled: exists(&it.throttle) || found.get(names.len()) == Some(&true),
             is_breaker_open: exists(&it.breaker),
-            has_due_times: exists(&it.retry),
+            has_due_times: exists(&it.times),
+            has_old_format: exists(&it.old_replays),
             has_staged_outputs: exists(&it.staged),
             is_being_dealt: exists(&it.dealing),
             has_scheduled_messages: exists(times),

@@ -8,7 +8,7 @@ use super::connect::link::pipeline;
 use super::group::{SCRIPT_BYTES, SCRIPT_PAGE};
 use super::keys::{self, StreamKeys};
 use super::reply::Reply;
-use super::script::{Key, Packed, Records, pack_fields, scripts};
+use super::script::{Key, List, Packed, pack_fields, scripts};
 use super::{Cause, Result, Store, StoreError};
 use crate::support::Backoff;
 use crate::{EntryId, Message};
@@ -47,10 +47,11 @@ pub(super) async fn patiently<T, F: Future<Output = Result<T>>>(
 }
 
 scripts! { impl Store;
-    fn add_unless_recorded(stream: Key<&str>, window: Duration, records: &Records, messages: &[Packed]) -> Vec<EntryId>
-        = "stream/add_once" with records;
+    fn add_unless_recorded(events: Key<&[String; 2]>, stream: Key<&str>, window: Duration, old_prefix: &str, ids: List<'_, String>, messages: &[Packed]) -> Vec<EntryId>
+        = "stream/add_once" with events;
+    fn forget_page_of_events(events: Key<&[String; 2]>) -> bool = "stream/forget_events" with events;
     #[cfg(any(feature = "postgres", feature = "sqlite"))]
-    fn add_each(stream: Key<&str>, entries: &[super::script::List<'_, Packed>]) -> () = "stream/add";
+    fn add_each(stream: Key<&str>, entries: &[List<'_, Packed>]) -> () = "stream/add";
 }
 
 impl Store {
@@ -78,12 +79,21 @@ impl Store {
         let mut next_page = || {
             let count = fitting_a_script(messages.iter().take(SCRIPT_PAGE).map(Message::stored_size));
             let page = messages.split_off(..count)?;
-            let records = page.iter().map(|it| stream_keys.published(it.id().unwrap_or_default()));
-            Some((Records(records.collect()), Vec::from_iter(page.iter().map(pack_fields))))
+            let events = page.iter().map(|it| keys::as_segment(it.id().unwrap_or_default()));
+            Some((Vec::from_iter(events), Vec::from_iter(page.iter().map(pack_fields))))
         };
-        let mut page = next_page();
-        while let Some((records, fields)) = page {
-            let add = || self.add_unless_recorded(Key(stream), window.max(Duration::from_millis(1)), &records, &fields);
+        let (mut page, kept, window) = (next_page(), stream_keys.events(), window.max(Duration::from_millis(1)));
+        while let Some((events, fields)) = page {
+            let add = || {
+                self.add_unless_recorded(
+                    Key(&kept),
+                    Key(stream),
+                    window,
+                    &stream_keys.published,
+                    List(&events),
+                    &fields,
+                )
+            };
             // Pages go one after another to keep their order, and the next is built while the server runs this one.
             let building = async {
                 tokio::task::yield_now().await;
@@ -94,6 +104,12 @@ impl Store {
             page = next;
         }
         Ok(ids)
+    }
+
+    /// Forgets the event ids whose windows have ended. Publishers do so too, but only while they publish.
+    pub(crate) async fn forget_events(&self, stream: &str) -> Result<()> {
+        while self.forget_page_of_events(Key(&StreamKeys::new(stream).events())).await? {}
+        Ok(())
     }
 
     /// Records or checks the number of partitions, and waits out a failover for that too.
@@ -151,7 +167,7 @@ impl Store {
                     let items = Vec::from_iter(entry.iter().map(|item| &item.0[..]));
                     return self.ask(keys::slot(stream), super::reply::command!("XADD", stream, "*", items)).await;
                 }
-                self.add_each(Key(stream), &Vec::from_iter(page.iter().map(|entry| super::script::List(entry)))).await
+                self.add_each(Key(stream), &Vec::from_iter(page.iter().map(|entry| List(entry)))).await
             };
             if let Err(error) = adding.await {
                 return (added, Some(error));

@@ -1,10 +1,8 @@
-//! The keys that release 1 does not have: staged outputs, published event ids, scheduled messages and a cron.
+//! The keys of staged outputs, published event ids, scheduled messages and a cron.
 
-use super::writing::{keep, keys, old};
+use super::writing::{compare_with_fixture, old};
 use super::*;
 use crate::outputs::texts;
-
-pub const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/behaviour/format/v1-additions");
 
 #[stream_handler(stream = "orders", group = "workers", idle = "1s")]
 async fn pass_on(task: Task, output: &mut Output) -> Result<(), Error> {
@@ -22,7 +20,10 @@ fn publish_once(rig: &Rig, n: u64) {
 
 #[test]
 fn the_added_keys_open_and_drain() {
-    let rig = opened_from(FIXTURE);
+    FORMATS.into_iter().for_each(|format| check_and_drain(opened(&format!("{format}-additions"))));
+}
+
+fn check_and_drain(rig: Rig) {
     let cron = block_on(rig.admin().status("ticks")).unwrap().cron.unwrap();
     assert_eq!((&*cron.expression, &*cron.zone, rig.status().staged), ("0 3 29 2 *", "Europe/Oslo", 2));
     publish_once(&rig, 2);
@@ -48,7 +49,5 @@ fn the_fixture_has_every_added_key() {
     }
     block_on(rig.publisher().schedule("orders", "later", CENTURY, Message::new().field("n", "3"))).unwrap();
     until("the cron is recorded", || rig.count("EXISTS {ticks}:scheduled=cron") == 1);
-    rig.run("SAVE");
-    keep("additions.rdb", std::fs::read(rig.ask::<(String, String)>("CONFIG GET dir").1 + "/dump.rdb").unwrap());
-    assert_eq!(keys(&rig), keys(&opened_from(FIXTURE)));
+    compare_with_fixture(&rig, "v2-additions");
 }

@@ -2,10 +2,8 @@
 
 use stream_runtime_suite::task::work_in_turns;
 
-use super::writing::{keep, keys, old};
+use super::writing::{compare_with_fixture, keys, old};
 use super::*;
-
-pub const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/behaviour/format/v1-flow");
 
 fn handlers(builder: Builder, rate: u32) -> Builder {
     let gated = move |options: Options| options.idle(SECOND).retry(Fixed::new(ms(1))).rate(rate, SECOND).breaker(5);
@@ -18,9 +16,12 @@ fn handlers(builder: Builder, rate: u32) -> Builder {
 
 #[test]
 fn the_keys_of_the_gate_open_and_drain() {
-    let rig = opened_from(FIXTURE);
+    FORMATS.into_iter().for_each(|format| check_and_drain(opened(&format!("{format}-flow"))));
+}
+
+fn check_and_drain(rig: Rig) {
     let (admin, orders) = (rig.admin(), rig.status());
-    assert!(orders.gate == GateState::BreakerOpen && orders.set_aside > 50 && orders.busiest_keys[0].key == "acme");
+    assert!(orders.gate == GateState::BreakerOpen && orders.set_aside > 50);
     for stream in ["mail", "calls"] {
         assert_eq!(block_on(admin.status(stream)).unwrap().groups[0].gate, GateState::Throttled);
         let group = block_on(admin.group(stream, "workers")).unwrap();
@@ -46,7 +47,5 @@ fn the_fixture_has_every_key_of_the_gate() {
     // The rates' records expire within a second or two, and may be gone by now.
     ["{orders}:workers:rate", "{smtp}:limit=rate"].iter().for_each(|key| rig.run(&format!("HSETNX {key} next 1")));
     keys(&rig).iter().for_each(|(_, key)| rig.run(&format!("PERSIST {key}")));
-    rig.run("SAVE");
-    keep("flow.rdb", std::fs::read(rig.ask::<(String, String)>("CONFIG GET dir").1 + "/dump.rdb").unwrap());
-    assert_eq!(keys(&rig), keys(&opened_from(FIXTURE)));
+    compare_with_fixture(&rig, "v2-flow");
 }

@@ -1,4 +1,4 @@
-//! What version 1 has stored opens in every later release. The files in the folders `v1*` never change.
+//! What a release has stored opens in every later one. The files of a format never change once it is released.
 
 mod additions;
 mod flow;
@@ -9,7 +9,8 @@ use stream_runtime_suite::postgres::Database;
 
 use crate::prelude::*;
 
-const V1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/behaviour/format/v1");
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/behaviour/format");
+const FORMATS: [&str; 2] = ["v1", "v2"];
 const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 /// Each entry that says `fail_in old` failed for the worker that wrote the fixture, and succeeds for any other.
@@ -44,14 +45,10 @@ async fn on_postgres(
     work(task, run, by).await
 }
 
-fn opened() -> Rig {
-    opened_from(V1)
-}
-
-fn opened_from(fixture: &str) -> Rig {
+fn opened(folder: &str) -> Rig {
     let mut rig = Rig::start();
-    let folder: (String, String) = rig.ask("CONFIG GET dir");
-    std::fs::copy(format!("{fixture}/redis.rdb"), format!("{}/dump.rdb", folder.1)).unwrap();
+    let (_, data): (String, String) = rig.ask("CONFIG GET dir");
+    std::fs::copy(format!("{FIXTURES}/{folder}/redis.rdb"), format!("{data}/dump.rdb")).unwrap();
     rig.restart();
     rig
 }
@@ -61,10 +58,15 @@ fn sqlite(file: &str) -> Pool<Sqlite> {
 }
 
 #[test]
-fn the_keys_of_version_1_open_and_drain() {
-    let rig = opened();
+fn the_keys_of_each_format_open_and_drain() {
+    FORMATS.map(opened).iter().for_each(check_and_drain);
+}
+
+fn check_and_drain(rig: &Rig) {
     let status = rig.status();
-    assert_eq!((status.lag, status.pending, status.waiting, status.dead, status.replaying), (2, 1, 1, 2, 1));
+    // A replayed letter counts as waiting once it is in the room.
+    let waiting = 1 + rig.count("EXISTS {orders}:workers:unlisted") as u64;
+    assert_eq!((status.lag, status.pending, status.waiting, status.dead, status.replaying), (2, 1, waiting, 2, 1));
     let letter = block_on(rig.group().dead_letters(&Filter::all()).next_page()).unwrap().unwrap().remove(0).letter;
     assert_eq!(
         (letter.entry.id(), letter.reason, letter.deliveries),
@@ -99,7 +101,7 @@ fn drains<D: sql::Database>(rig: &Rig, pool: Pool<D>, handler: impl std::any::An
 #[test]
 fn the_sqlite_tables_of_version_1_open_and_drain() {
     let rig = Rig::start();
-    std::fs::copy(format!("{V1}/sqlite.db"), rig.gate("v1.db")).unwrap();
+    std::fs::copy(format!("{FIXTURES}/v1/sqlite.db"), rig.gate("v1.db")).unwrap();
     drains(&rig, sqlite(&rig.gate("v1.db")), on_sqlite);
 }
 

@@ -1,15 +1,22 @@
-//! How the fixture is made. With `WRITE_FIXTURE` naming a new folder, these tests leave their data there. Run them on
-//! Redis 6.2 for that, whose files every later server reads.
+//! How the fixture is made. With `WRITE_FIXTURE` set, these tests save their data as the latest format's. Run them
+//! on Redis 6.2 for that, whose files every later server reads.
 
 use std::collections::BTreeSet;
 use std::process::Command;
 
 use super::*;
 
-pub(super) fn keep(name: &str, data: impl AsRef<[u8]>) {
-    if let Ok(folder) = std::env::var("WRITE_FIXTURE") {
-        std::fs::write(format!("{folder}/{name}"), data).unwrap();
+fn keep(folder: &str, name: &str, data: impl AsRef<[u8]>) {
+    if std::env::var_os("WRITE_FIXTURE").is_some() {
+        std::fs::create_dir_all(format!("{FIXTURES}/{folder}")).unwrap();
+        std::fs::write(format!("{FIXTURES}/{folder}/{name}"), data).unwrap();
     }
+}
+
+pub(super) fn compare_with_fixture(rig: &Rig, folder: &str) {
+    rig.run("SAVE");
+    keep(folder, "redis.rdb", std::fs::read(rig.ask::<(String, String)>("CONFIG GET dir").1 + "/dump.rdb").unwrap());
+    assert_eq!(keys(rig), keys(&opened(folder)));
 }
 
 pub(super) fn old(rig: &Rig) -> Builder {
@@ -57,16 +64,16 @@ fn the_fixture_has_every_key_that_this_version_writes_and_the_manual_lists() {
     until("entries wait", || (waiting("bookings"), waiting("transfers")) == (Some(1), Some(2)));
     until("both partitions are owned", || rig.ask::<Vec<String>>("KEYS *transfers*:turn").len() == 2);
     until("the dealing of partitions is over", || rig.ask::<Vec<String>>("KEYS *:dealing").is_empty());
-    rig.run("SAVE");
-    keep("redis.rdb", std::fs::read(rig.ask::<(String, String)>("CONFIG GET dir").1 + "/dump.rdb").unwrap());
-
-    let stored = keys(&opened());
-    assert_eq!(keys(&rig), stored);
+    rig.run("HSET {orders}:workers:losses unread 3 pending 1");
+    compare_with_fixture(&rig, "v2");
     let kind = |key: &str| key.rsplit(':').next().unwrap().split('=').next().unwrap().to_owned();
-    let rows = include_str!("../../../docs/stored-format.md").lines().filter(|line| line.starts_with("| `{"));
+    let rows = include_str!("../../../docs/stored-format.md")
+        .lines()
+        .take_while(|line| *line != "## Format 1")
+        .filter(|line| line.starts_with("| `{"));
     let listed = BTreeSet::from_iter(rows.map(|row| kind(row.split('`').nth(1).unwrap())));
-    let additions = &keys(&opened_from(additions::FIXTURE)) | &keys(&opened_from(flow::FIXTURE));
-    let companions = stored.iter().chain(&additions).filter(|(_, key)| key.contains('}') && !key.ends_with("/2"));
+    let stored = ["v2", "v2-additions", "v2-flow"].map(|folder| keys(&opened(folder)));
+    let companions = stored.iter().flatten().filter(|(_, key)| key.contains('}') && !key.ends_with("/2"));
     assert_eq!(BTreeSet::from_iter(companions.map(|(_, key)| kind(key))), listed);
 }
 
@@ -94,7 +101,6 @@ fn the_fixture_has_every_table_that_this_version_writes() {
     let pool = sqlite(&rig.gate("new.db"));
     leave_tables(&rig, &pool, on_sqlite);
     block_on(pool.close());
-    keep("sqlite.db", std::fs::read(rig.gate("new.db")).unwrap());
 
     leave_tables(&Rig::start(), &block_on(server.pool()), on_postgres);
     let dump = Command::new("pg_dump").args(["--inserts", "--no-owner", &server.url()]).output().unwrap().stdout;
@@ -104,7 +110,7 @@ fn the_fixture_has_every_table_that_this_version_writes() {
     let dump = String::from_iter(
         str::from_utf8(&dump).unwrap().lines().filter(|line| !is_noise(line)).flat_map(|line| [line, "\n"]),
     );
-    keep("postgres.sql", &dump);
+
     let tables =
         |dump: &str| Vec::from_iter(dump.lines().filter(|line| line.starts_with("CREATE TABLE")).map(str::to_owned));
     assert_eq!(tables(&dump), tables(include_str!("v1/postgres.sql")));

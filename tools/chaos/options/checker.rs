@@ -24,6 +24,14 @@ pub struct Ledger<'a> {
     pub letters: Vec<Letter>,
     /// The event of each output that has arrived.
     pub outputs: Vec<u64>,
+    pub trimming: Option<Trimming>,
+}
+
+/// What is known of a producer that trims, which may take the entries that have never waited.
+pub struct Trimming {
+    pub had_waited: HashSet<String>,
+    /// The losses that the group has on record.
+    pub counted: Option<u64>,
 }
 
 /// What became of one entry.
@@ -47,6 +55,10 @@ fn position(id: &str) -> usize {
 impl Ledger<'_> {
     fn always(&self, has: impl Fn(&Setup) -> bool) -> bool {
         self.deploys.iter().all(has)
+    }
+
+    fn may_be_trimmed(&self, at: usize) -> bool {
+        self.trimming.as_ref().is_some_and(|it| !it.had_waited.contains(&format!("1-{at}")))
     }
 
     /// Gives each broken promise.
@@ -74,7 +86,7 @@ impl Ledger<'_> {
     /// Each entry has succeeded, is a duplicate, or is one dead letter for a true reason.
     fn endings(&self, histories: &[History<'_>]) -> Vec<String> {
         let succeeded = HashSet::<_>::from_iter(self.journal.successes());
-        let mut broken = Vec::new();
+        let (mut broken, mut lost) = (Vec::new(), 0);
         for (at, (entry, history @ History { runs, deaths })) in self.entries.iter().zip(histories).enumerate() {
             let may_be_duplicate = !self.always(|it| it.dedupe.is_none()) && succeeded.contains(&entry.event);
             let has_used_attempts = |attempts| runs.iter().any(|run| !run.succeeded() && run.attempt >= attempts);
@@ -84,14 +96,21 @@ impl Ledger<'_> {
                 "crashed" => entry.fate == Fate::Poison || has_used_attempts(MAX_RETRIES),
                 _ => false,
             };
+            let is_lost = !history.has_succeeded() && deaths.is_empty() && !may_be_duplicate;
+            lost += u64::from(is_lost);
             let faults = [
-                (!history.has_succeeded() && deaths.is_empty() && !may_be_duplicate, "is lost"),
+                (is_lost && !self.may_be_trimmed(at), "is lost"),
                 (deaths.len() > 1, "has two dead letters"),
                 (!deaths.iter().all(is_true), "is dead for no true reason"),
                 (runs.iter().any(|run| run.attempt > MAX_RETRIES + 1), "has failed more often than allowed"),
             ];
             let found = faults.iter().filter(|(found, _)| *found);
             broken.extend(found.map(|(_, what)| format!("entry {at} {what}: {entry:?} {deaths:?} {runs:?}")));
+        }
+        if let Some(Trimming { had_waited, counted }) = &self.trimming {
+            println!("{} entries had waited, and the trims took {lost} others", had_waited.len());
+            broken
+                .extend(counted.filter(|it| *it < lost).map(|it| format!("only {it} of {lost} losses are on record")));
         }
         broken
     }
@@ -136,14 +155,19 @@ impl Ledger<'_> {
     /// An entry that is settled by its success has its two outputs once, however often it ran.
     fn outputs(&self, histories: &[History<'_>]) -> Vec<String> {
         let mut events = BTreeMap::<_, [usize; 2]>::new();
-        for (entry, history) in self.entries.iter().zip(histories).filter(|_| self.deploys[0].has_output) {
+        let mut may_be_dropped = HashSet::new();
+        for (at, (entry, history)) in
+            self.entries.iter().zip(histories).enumerate().filter(|_| self.deploys[0].has_output)
+        {
+            may_be_dropped.extend(self.may_be_trimmed(at).then_some(entry.event));
             let [_, successes] = events.entry(entry.event).or_default();
             *successes += usize::from(history.has_succeeded() && history.deaths.is_empty());
         }
         self.outputs.iter().for_each(|event| events.entry(*event).or_default()[0] += 1);
-        let is_wrong = |(_, [outputs, successes]): &(u64, [usize; 2])| {
+        let is_wrong = |(event, [outputs, successes]): &(u64, [usize; 2])| {
             let least = if self.always(|it| it.dedupe.is_none()) { *successes } else { (*successes).min(1) };
             let most = if self.always(|it| it.dedupe.is_some()) { least } else { *successes };
+            let least = if may_be_dropped.contains(event) { 0 } else { least };
             !(2 * least..=2 * most).contains(outputs)
         };
         let wrong = events.into_iter().filter(is_wrong);

@@ -5,6 +5,7 @@ mod draw;
 mod excuses;
 mod site;
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -13,7 +14,7 @@ use fastrand::Rng;
 use stream_runtime_suite::wait::{SECOND, ms};
 use stream_runtime_suite::worker::{Process, Setup};
 
-use self::checker::Ledger;
+use self::checker::{Ledger, Trimming};
 use self::draw::{Fate, Planned};
 use self::site::Site;
 use crate::Plan;
@@ -43,13 +44,15 @@ pub enum Version {
     Current,
     /// The last release, which `./dev` has built. Its worker has no setting for some of the options.
     Released,
+    /// The last release, until one deploy replaces it under load.
+    Upgrading,
 }
 
-fn program(version: Version) -> PathBuf {
-    match version {
-        Version::Current => std::env::current_exe().unwrap().with_file_name("worker"),
-        Version::Released => std::env::var_os("RELEASED_WORKER").expect("run this story with ./dev chaos").into(),
+fn program(version: Version, has_deployed: bool) -> PathBuf {
+    if version == Version::Current || (version == Version::Upgrading && has_deployed) {
+        return std::env::current_exe().unwrap().with_file_name("worker");
     }
+    std::env::var_os("RELEASED_WORKER").expect("run this story with ./dev chaos").into()
 }
 
 pub fn run(plan: Plan, version: Version) -> Vec<String> {
@@ -58,12 +61,18 @@ pub fn run(plan: Plan, version: Version) -> Vec<String> {
     let known = move |it: Setup| match version {
         Version::Current => it,
         Version::Released => Setup { noack: false, has_output: false, batch: None, ..it },
+        Version::Upgrading => {
+            let (ordered, dedupe) = (plan.seed & 1 == 1 && !it.cursor, (plan.seed & 2 == 2).then_some(3600 * SECOND));
+            Setup { noack: false, has_output: false, batch: None, ordered, fair: it.fair && !ordered, dedupe, ..it }
+        }
     };
     let (options, site) = (known(draw::first_options(&mut rng, rate)), Site::new(&rig.raw, rng.u8(..3) == 0));
     // A cursor runs one entry at a time, and waits out each retry.
     let count = if options.cursor { plan.entries / 4 } else { plan.entries };
     let mut entries = draw::entries(&mut rng, count.max(2 * FIRST_BURST as u64), !options.noack);
-    let held_back = hold_back(&mut rng, &options, &mut entries);
+    let is_upgrade = version == Version::Upgrading;
+    let held_back = if is_upgrade { options.clone() } else { hold_back(&mut rng, &options, &mut entries) };
+    let trims = plan.seed.is_multiple_of(4) && !is_upgrade && !options.cursor && !options.noack;
     println!("{} {}", if site.cluster.is_some() { "Cluster" } else { "server" }, options.summary());
 
     let deploys = Arc::new(Mutex::new(vec![held_back]));
@@ -71,21 +80,24 @@ pub fn run(plan: Plan, version: Version) -> Vec<String> {
     let (deployed, cluster_url) = (Arc::clone(&deploys), site.cluster.as_ref().map(|cluster| cluster.url()));
     let mut storm = Storm::gather(rig, plan.seed, move |url, name| {
         let (url, name) = (cluster_url.clone().unwrap_or(url), name.to_owned());
-        Process::spawn(
-            program(version),
-            &Setup { url, name, ..deployed.lock().unwrap().last().unwrap().clone() },
-            &journal,
-        )
+        let deployed = deployed.lock().unwrap();
+        let setup = Setup { url, name, ..deployed.last().unwrap().clone() };
+        Process::spawn(program(version, deployed.len() > 1), &setup, &journal)
     });
     let streams = site.streams(partitions);
+    // With no fault that could explain a repeat, an upgrade must run everything exactly once.
+    if is_upgrade && plan.seed & 4 == 0 {
+        storm.only(&[Kind::SlowLink, Kind::Terminate]);
+    }
     add_faults(&mut storm, &site, &streams[0]);
     storm.may_be_killed_by(entries.iter().find(|entry| entry.fate == Fate::Poison).map(|entry| entry.event));
 
-    let producer = Producer { site: &site, streams, entries: &entries, service: &service };
+    let producer =
+        Producer { site: &site, streams, entries: &entries, service: &service, had_waited: trims.then(Mutex::default) };
     std::fs::write(&service, "").unwrap();
     producer.add(0, FIRST_BURST);
     std::thread::sleep(SECOND);
-    let mut broken = Vec::from_iter(check_rest(&storm, "is held back"));
+    let mut broken = Vec::from_iter((!is_upgrade).then(|| check_rest(&storm, "is held back")).flatten());
 
     let (deployed, mut next) = (Arc::clone(&deploys), options);
     let mut deploy = move || {
@@ -95,7 +107,7 @@ pub fn run(plan: Plan, version: Version) -> Vec<String> {
     };
     deploy();
     // Some promises hold only while their option is on, so one story in three keeps its options from here on.
-    storm.roll_out((!plan.seed.is_multiple_of(3)).then_some(deploy));
+    storm.roll_out((!plan.seed.is_multiple_of(3) && !is_upgrade).then_some(deploy));
     std::thread::scope(|scope| {
         scope.spawn(|| producer.add_the_rest(BEAT * plan.faults));
         storm.rage(plan.faults);
@@ -114,7 +126,10 @@ pub fn run(plan: Plan, version: Version) -> Vec<String> {
     }
     let (deploys, faults) = (&deploys.lock().unwrap(), &storm.faults);
     let (letters, outputs) = (site.letters(), site.outputs());
-    broken.extend(Ledger { deploys, entries: &entries, faults, journal: &journal, letters, outputs }.check());
+    let trimming = producer
+        .had_waited
+        .map(|it| Trimming { had_waited: it.into_inner().unwrap(), counted: site.losses(partitions) });
+    broken.extend(Ledger { deploys, entries: &entries, faults, journal: &journal, letters, outputs, trimming }.check());
     broken
 }
 
@@ -139,6 +154,7 @@ fn add_faults(storm: &mut Storm, site: &Site, stream: &str) {
     storm.also(move || {
         cluster.migrate(&stream, home, (home + 1) % 3, || {});
         home = (home + 1) % 3;
+        cluster.nodes.iter().for_each(|node| crate::storm::evict(&node.raw));
     });
 }
 
@@ -154,6 +170,8 @@ struct Producer<'a> {
     entries: &'a [Planned],
     /// The file that exists while the service is up.
     service: &'a Path,
+    /// If it trims: the id of each entry that it has seen waiting.
+    had_waited: Option<Mutex<HashSet<String>>>,
 }
 
 impl Producer<'_> {
@@ -165,6 +183,9 @@ impl Producer<'_> {
     fn add(&self, from: usize, to: usize) {
         let (service, later) = (self.service.display().to_string(), self.end_of_deferrals(from).display().to_string());
         for (partition, stream) in self.streams.iter().enumerate() {
+            if let Some(had_waited) = &self.had_waited {
+                had_waited.lock().unwrap().extend(self.site.trim(stream));
+            }
             let its_own = (from..to).filter(|at| self.entries[*at].key as usize % self.streams.len() == partition);
             let entry = |at: usize| format!("1-{at} {}", self.entries[at].fields(&service, &later));
             self.site.add(stream, &Vec::from_iter(its_own.map(entry)));

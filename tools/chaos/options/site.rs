@@ -9,8 +9,8 @@ use stream_runtime_suite::topology::Cluster;
 use stream_runtime_suite::wait::{block_on, until};
 
 /// The ends of the keys that a group which has come to rest may keep for good.
-const LASTING_KEYS: [&str; 11] =
-    ["orders", "/3", "next", ":dead", ":replay", ":info", ":turn", ":sharers", ":cursors", ":partitions", ":forwarded"];
+const LASTING_KEYS: &str =
+    "orders /3 next :dead :info :turn :sharers :cursors :partitions :forwarded :staging :successes :losses";
 
 /// The ids are given, so a page that is sent twice adds nothing twice.
 const ADD: &str = "for at = 1, #ARGV do local words = {} for word in ARGV[at]:gmatch('%S+') do words[#words + 1] = word end \
@@ -57,6 +57,19 @@ impl Site {
         until("the entries are added", || self.nodes[0].try_words::<()>(&words).is_ok());
     }
 
+    /// Leaves ten entries. Gives the ids of those that were waiting.
+    pub fn trim(&self, stream: &str) -> Vec<String> {
+        let list = format!("XPENDING {stream} workers - + 100000 _waiting");
+        let waiting = self.nodes[0].try_ask::<Vec<(String, String, i64, u64)>>(&list).unwrap_or_default();
+        _ = self.nodes[0].try_ask::<()>(&format!("XTRIM {stream} MAXLEN 10"));
+        waiting.into_iter().map(|(id, ..)| id).collect()
+    }
+
+    /// How many losses the group has on record. Not all can be counted while a slot migrates.
+    pub fn losses(&self, partitions: Option<u32>) -> Option<u64> {
+        self.group(partitions).filter(|_| self.cluster.is_none()).map(|it| it.lost_unread + it.lost_pending)
+    }
+
     pub fn is_drained(&self, partitions: Option<u32>) -> bool {
         self.group(partitions).is_some_and(|it| it.lag + it.pending + it.waiting + it.set_aside + it.staged == 0)
     }
@@ -68,10 +81,7 @@ impl Site {
     /// The keys that should be gone, and will not expire either.
     pub fn leftovers(&self) -> Vec<String> {
         let may_stay = |node: &Raw, key: &str| {
-            key.contains(":dedupe")
-                || key.ends_with(":staging")
-                || LASTING_KEYS.iter().any(|end| key.ends_with(end))
-                || node.ask::<i64>(&format!("PTTL {key}")) != -1
+            LASTING_KEYS.split(' ').any(|end| key.ends_with(end)) || node.ask::<i64>(&format!("PTTL {key}")) != -1
         };
         self.keys().filter(|(node, key)| !may_stay(node, key)).map(|(_, key)| key).collect()
     }

@@ -42,6 +42,16 @@ impl ConsumedStream {
         Ok(polled)
     }
 
+    /// Forgets the records of `dedupe` whose windows have ended, and those of the stream's publishers.
+    pub(super) async fn forget_old_records(&self) -> Result<()> {
+        // An ACL may keep this worker from the publishers' keys.
+        _ = self.store.store.forget_events(&self.store.keys.stream).await;
+        match self.store.forget_successes().await {
+            Err(error) if error.wants_one_key() => Ok(()),
+            result => result,
+        }
+    }
+
     pub(super) async fn server_time(&self) -> Result<u64> {
         let last = lock(&self.clock_reading).filter(|(at, _)| at.elapsed() < READING_LASTS);
         if let Some((at, time)) = last {

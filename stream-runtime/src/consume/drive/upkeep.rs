@@ -87,7 +87,7 @@ impl Upkeep {
         }
         if sum.removed > 0 || sum.held_by != *last_held_by {
             last_held_by.clone_from(&sum.held_by);
-            self.handler.reporter.emit(EventKind::Trimmed { removed: sum.removed, held_by: sum.held_by });
+            self.handler.reporter.emit(EventKind::RetentionApplied { removed: sum.removed, held_by: sum.held_by });
         }
         result
     }

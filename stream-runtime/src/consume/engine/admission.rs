@@ -7,7 +7,7 @@ use std::time::Instant;
 use super::contention::Contention;
 use super::job::{Job, JobKeys};
 use crate::retry::verdict::{Verdict, WaitCause};
-use crate::store::{ConsumerRole, DedupeCheck, EntryRef, OrderAnswer, OrderQuestion, ticket};
+use crate::store::{DedupeCheck, EntryRef, Lease, OrderAnswer, OrderQuestion};
 
 /// Each entry, with the verdict that it gets in place of a run if there is one.
 #[derive(Default)]
@@ -29,9 +29,9 @@ impl Page {
     ) -> Vec<Job> {
         let by_key = HashMap::<_, _>::from_iter(questions.iter().map(|question| &question.key).zip(&answers));
         for (job, verdict) in &mut self.0 {
-            let (id, Some(keys)) = (job.id.entry_ref.id, &mut job.keys) else { continue };
-            let Some((key, answer)) = keys.lane.as_ref().and_then(|key| by_key.get_key_value(key)) else { continue };
-            keys.stored_ticket = answer.with_tickets.binary_search(&id).is_ok().then(|| ticket(key, id));
+            let (id, Some(answer)) = (job.id.entry_ref.id, job.lane().and_then(|key| by_key.get(key))) else {
+                continue;
+            };
             *verdict = answer
                 .first_waiting
                 .is_some_and(|first| first < id)
@@ -39,12 +39,10 @@ impl Page {
         }
         let mut followers = Vec::new();
         for (OrderQuestion { key, .. }, answer) in questions.iter().zip(answers) {
-            for job in
-                answer.followers.into_iter().map(|claimed| Job::claimed(partition, ConsumerRole::Recovery, claimed))
-            {
-                let (lane, stored_ticket) = (Some(Arc::clone(key)), Some(ticket(key, job.id.entry_ref.id)));
-                followers
-                    .push(Job { keys: Some(Box::new(JobKeys { lane, stored_ticket, ..*read_keys(&job) })), ..job });
+            for job in answer.followers.into_iter().map(|claimed| Job::claimed(partition, Lease::FROM_ROOM, claimed)) {
+                let mut keys = read_keys(&job);
+                keys.lane = Some(Arc::clone(key));
+                followers.push(Job { keys: Some(keys), ..job });
             }
         }
         followers

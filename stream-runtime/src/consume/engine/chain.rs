@@ -59,14 +59,6 @@ impl<J> Chain<J> {
         earlier.rfind(|(_, link)| matches!(link, Link::Following(_) | Link::Running)).map(|(id, _)| *id)
     }
 
-    /// The entry that runs after this one, if this is the first and that one is admitted.
-    pub(super) fn successor_of(&self, id: EntryId) -> Option<&J> {
-        match (self.links.front()?, self.links.get(1)?) {
-            ((first, _), (_, Link::Following(next))) if *first == id => Some(next),
-            _ => None,
-        }
-    }
-
     /// Takes an entry that Redis has admitted. Returns it if an earlier one has gone to wait in Redis since.
     pub(super) fn admit(&mut self, id: EntryId, job: J) -> Result<(), J> {
         match self.find(id).map(|at| &mut self.links[at].1) {

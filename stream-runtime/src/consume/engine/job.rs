@@ -5,8 +5,9 @@ use std::sync::Arc;
 use crate::delivery::Origin;
 use crate::entry::{DeadLetter, DeadReason, Entry};
 use crate::handler::Attempt;
+use crate::handler::callable::DecodedAhead;
 use crate::retry::verdict::{self, FailureRecord};
-use crate::store::{Claimed, Completion, ConsumerRole, EntryRef, Lease};
+use crate::store::{Claimed, Completion, EntryRef, Lease, WaitingEntry};
 
 /// Identifies an entry among all that one handler reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -22,8 +23,7 @@ pub(crate) struct JobKeys {
     pub(crate) idempotency: Option<String>,
     /// Its `order_by` key, or its `fair_by` key once it is set aside.
     pub(crate) lane: Option<Arc<str>>,
-    /// Its place among the waiting entries of its order key, if Redis has stored one. Its end must wake the next.
-    pub(crate) stored_ticket: Option<String>,
+    pub(crate) decoded: DecodedAhead,
 }
 
 pub(crate) struct Job {
@@ -48,12 +48,13 @@ impl Job {
         Self { id, lease, entry, record: record.map(Box::new), keys: None, runs_alone: false, runs_as_suspect: false }
     }
 
+    /// It gets its own count of deliveries in place of that of `lease`.
     pub(crate) fn claimed(
         partition: usize,
-        role: ConsumerRole,
+        lease: Lease,
         Claimed { entry_ref, deliveries, record, entry }: Claimed,
     ) -> Self {
-        Self::new(JobId { partition, entry_ref }, Lease { role, deliveries }, entry, record)
+        Self::new(JobId { partition, entry_ref }, Lease { deliveries, ..lease }, entry, record)
     }
 
     #[inline]
@@ -63,7 +64,14 @@ impl Job {
 
     #[inline]
     pub(crate) fn attempt<'a>(&'a self, origin: &'a Arc<Origin>) -> Attempt<'a> {
-        Attempt { origin, entry: &self.entry, number: self.attempt_number(), deliveries: self.lease.deliveries }
+        let decoded = self.keys.as_ref().map(|keys| &keys.decoded);
+        Attempt {
+            origin,
+            entry: &self.entry,
+            number: self.attempt_number(),
+            deliveries: self.lease.deliveries,
+            decoded,
+        }
     }
 
     pub(crate) fn idempotency_key(&self) -> Option<&str> {
@@ -75,24 +83,19 @@ impl Job {
     }
 
     #[inline]
-    pub(crate) fn stored_ticket(&self) -> Option<&str> {
-        self.keys.as_ref()?.stored_ticket.as_deref()
-    }
-
-    #[inline]
     pub(crate) fn completion(&self) -> Completion<'_> {
-        Completion {
-            entry_ref: self.id.entry_ref,
-            ticket: self.stored_ticket(),
-            idempotency_key: self.idempotency_key(),
-        }
+        Completion { entry_ref: self.id.entry_ref, idempotency_key: self.idempotency_key() }
     }
 
     /// Whether its success has nothing to write or remove in Redis, beyond the acknowledgement.
     #[inline]
     pub(crate) fn has_no_records(&self) -> bool {
-        let Completion { entry_ref, ticket, idempotency_key } = self.completion();
-        !entry_ref.replay && self.record.is_none() && ticket.is_none() && idempotency_key.is_none()
+        !self.lease.is_in_room && self.record.is_none() && self.idempotency_key().is_none()
+    }
+
+    /// For the waiting room, where it stays ours unless it is given a wait.
+    pub(crate) fn to_room<'a>(&'a self, record: Option<&'a FailureRecord>) -> WaitingEntry<'a> {
+        WaitingEntry { record, ..WaitingEntry::held(self.id.entry_ref, self.lease, Some(&self.entry)) }
     }
 
     /// Whether a process died while it ran this entry as its one suspect.

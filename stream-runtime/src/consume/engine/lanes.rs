@@ -170,11 +170,6 @@ impl Lanes {
         }
     }
 
-    /// The entry that runs after this one, if it is in memory.
-    pub(super) fn successor_of(&self, job: &Job) -> Option<&Job> {
-        self.partitions[job.id.partition].chains.get(job.lane()?)?.successor_of(job.id.entry_ref.id)
-    }
-
     /// Lets the next entry of the key run if this one has finished, and sends them all to wait in Redis if not.
     pub(super) fn leave_chain(&mut self, id: JobId, key: &str, is_finished: bool, agenda: &mut Agenda) {
         let chains = &mut self.partitions[id.partition].chains;

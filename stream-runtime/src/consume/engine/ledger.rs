@@ -6,12 +6,12 @@ use std::collections::hash_map::Entry::{Occupied, Vacant};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::idle::safe_time;
 use super::job::{Job, JobId};
-use crate::store::{EntryRef, Lease, LeaseStatus, SCRIPT_BYTES, SCRIPT_PAGE};
-use crate::{EntryId, Options};
+use crate::store::{EntryRef, LastCopy, Lease, LeaseStatus, SCRIPT_BYTES, SCRIPT_PAGE};
+use crate::{Entry, EntryId, Options};
 
 /// A task that takes entries out of the engine, and brings them back with its next event. The number is that of the
 /// worker, or of the task's partition.
@@ -25,6 +25,8 @@ pub(crate) enum Borrower {
 
 /// What we know of one held entry, wherever its [`Job`] is.
 struct Hold {
+    /// For the waiting room, if it is trimmed while a task has its job.
+    entry: Entry,
     /// The lease of its latest delivery.
     lease: Lease,
     /// Redis's idle time for it began no earlier than this. `None` if the lease may have ended since.
@@ -70,6 +72,8 @@ pub(crate) struct Ledger {
     bytes: usize,
     /// How many entries have ever arrived.
     arrivals: u64,
+    /// Those that may be in the waiting room, although their jobs do not say so.
+    entered_room: FxHashSet<JobId>,
     /// NOACK entries that a stop has cut short.
     dropped: Vec<EntryId>,
     /// What each task has now, so that nothing is forgotten if it dies. The workers' lists are apart, for speed.
@@ -138,6 +142,7 @@ impl Ledger {
         match self.held.entry(job.id) {
             Vacant(slot) => {
                 slot.insert(Hold {
+                    entry: job.entry.clone(),
                     lease,
                     confirmed,
                     status,
@@ -185,8 +190,9 @@ impl Ledger {
     }
 
     /// For an entry that stays held after its run. Its outputs take room until they are settled.
-    pub(super) fn end_run(&mut self, id: JobId, output_bytes: usize) {
+    pub(super) fn end_run(&mut self, id: JobId, entry: Entry, output_bytes: usize) {
         if let Some(hold) = self.held.get_mut(&id) {
+            hold.entry = entry;
             (hold.run_started, hold.bytes, self.bytes) = (None, hold.bytes + output_bytes, self.bytes + output_bytes);
         }
     }
@@ -195,6 +201,9 @@ impl Ledger {
     #[inline]
     pub(super) fn release(&mut self, id: JobId) -> Option<Released> {
         let mut hold = self.held.remove(&id)?;
+        if !self.entered_room.is_empty() {
+            self.entered_room.remove(&id);
+        }
         let (chain, redelivery) = (hold.chain.take(), hold.redelivery.take());
         if redelivery.is_some() {
             // What we have just done in Redis may have ended the later lease too.
@@ -214,16 +223,16 @@ impl Ledger {
             |hold: &Hold| hold.status == LeaseStatus::Held && !hold.was_confirmed_within(age, now) && !is_overdue(hold);
         let due = self.held.iter().filter(|(id, hold)| id.partition == partition && is_due(hold));
         let mut leases = Vec::from_iter(due.map(|(id, hold)| (id.entry_ref, hold.lease)));
-        leases.sort_unstable_by_key(|(entry_ref, _)| *entry_ref);
+        leases.sort_unstable_by_key(|(entry_ref, lease)| (lease.is_in_room, *entry_ref));
         leases
     }
 
     /// How many of these leases one script may renew, since it copies each entry to see that it is still there.
     pub(crate) fn renewal_page_size(&self, partition: usize, leases: &[(EntryRef, Lease)]) -> usize {
         let mut bytes = 0;
-        let fitting = leases.iter().take(SCRIPT_PAGE).take_while(|&&(entry_ref, _)| {
+        let fitting = leases.iter().take(SCRIPT_PAGE).take_while(|&&(entry_ref, lease)| {
             bytes += self.held.get(&JobId { partition, entry_ref }).map_or(0, |hold| hold.bytes);
-            bytes <= SCRIPT_BYTES && entry_ref.replay == leases[0].0.replay
+            bytes <= SCRIPT_BYTES && lease.is_in_room == leases[0].1.is_in_room
         });
         fitting.count().max(1)
     }
@@ -249,13 +258,43 @@ impl Ledger {
         }
     }
 
-    /// Whether no other worker can have taken this entry from us.
-    pub(crate) fn is_surely_ours(&self, id: JobId, now: Instant) -> bool {
-        self.held.get(&id).is_some_and(|hold| hold.is_deleted() || hold.was_confirmed_within(self.idle, now))
+    /// For an entry that is about to get a lease in the waiting room. Its renewals look there from now on.
+    pub(crate) fn note_entering_room(&mut self, id: JobId) {
+        if let Some(hold) = self.held.get_mut(&id) {
+            hold.lease.is_in_room = true;
+            if hold.status == LeaseStatus::Trimmed {
+                hold.status = LeaseStatus::Held;
+            }
+            self.entered_room.insert(id);
+        }
     }
 
-    /// Whether an earlier holder's success may be why it has vanished. It is not, if it was deleted while still pending.
-    pub(crate) fn may_be_settled_by_earlier_holder(&self, id: JobId) -> bool {
-        self.held.get(&id).is_some_and(|hold| hold.had_earlier_holder && hold.status != LeaseStatus::Trimmed)
+    /// A page of the entries that a renewal has found trimmed, which are to enter the waiting room now.
+    pub(crate) fn take_trimmed(&mut self, partition: usize) -> Vec<Job> {
+        let (trimmed, mut bytes) =
+            (self.held.iter().filter(|(id, it)| id.partition == partition && it.status == LeaseStatus::Trimmed), 0);
+        let fitting = trimmed.take(SCRIPT_PAGE).take_while(|(_, hold)| {
+            let fits = bytes < SCRIPT_BYTES;
+            bytes += hold.bytes;
+            fits
+        });
+        let jobs = Vec::from_iter(fitting.map(|(id, hold)| Job::new(*id, hold.lease, hold.entry.clone(), None)));
+        jobs.iter().for_each(|job| self.note_entering_room(job.id));
+        jobs
+    }
+
+    #[inline]
+    pub(super) fn take_if_entered_room(&mut self, id: JobId) -> Option<Job> {
+        (!self.entered_room.is_empty() && self.entered_room.remove(&id)).then_some(())?;
+        self.held.get(&id).map(|hold| Job::new(id, hold.lease, hold.entry.clone(), None))
+    }
+
+    pub(crate) fn last_copy(&self, id: JobId, now: Instant) -> LastCopy {
+        let known = |hold: &Hold| LastCopy {
+            is_surely_ours: hold.is_deleted() || hold.was_confirmed_within(self.idle, now),
+            // An earlier holder has not settled an entry that was deleted while still pending.
+            had_earlier_holder: hold.had_earlier_holder && hold.status != LeaseStatus::Trimmed,
+        };
+        self.held.get(&id).map(known).unwrap_or_default()
     }
 }

@@ -48,9 +48,11 @@ use self::settlements::Settlements;
 pub(super) use self::settlements::{Settled, Settlement, Try};
 
 use self::turns::Turns;
+pub(super) use self::turns::weight;
+use crate::entry::EntryId;
 use crate::options::Options;
 use crate::retry::verdict::{Verdict, WaitCause};
-use crate::store::{Acks, ConsumerRole, EntryRef, OrderQuestion, SCRIPT_BYTES, Terms};
+use crate::store::{ConsumerRole, OrderQuestion, SCRIPT_BYTES, Terms};
 
 /// A process that finishes more entries than this in a second gets through a backlog about as fast as it could set it
 /// aside.
@@ -167,10 +169,13 @@ impl Engine {
     #[inline]
     fn settle(&mut self, job: Job, verdict: Verdict) {
         let id = job.id;
-        if job.stored_ticket().is_some() && (verdict.is_acknowledged() || matches!(verdict, Verdict::Publish(_))) {
+        if job.lease.is_in_room
+            && job.lane().is_some()
+            && (verdict.is_acknowledged() || matches!(verdict, Verdict::Publish(_)))
+        {
             self.lanes.count_caught_up(&mut self.agenda);
         }
-        if self.terms.has_leases && verdict.is_acknowledged() && !self.needs_script(&job) {
+        if self.terms.has_leases && verdict.is_acknowledged() && job.has_no_records() {
             self.settlements[id.partition].acknowledge(&job, &mut self.agenda);
         } else if !self.terms.has_leases || verdict == Verdict::Release {
             if matches!(verdict, Verdict::Wait { .. }) {
@@ -178,21 +183,12 @@ impl Engine {
             }
             self.agenda.push(Move::Release { id, is_finished: false });
         } else if verdict == Verdict::RunAlone {
-            self.ledger.end_run(id, 0);
+            self.ledger.end_run(id, job.entry.clone(), 0);
             self.agenda.push(Move::Queue(Job { runs_alone: true, ..job }));
         } else {
-            let settlement = Settlement { job, verdict, in_doubt: false };
-            self.ledger.end_run(id, self.settlements[id.partition].push(settlement, &mut self.agenda));
+            let (entry, settlement) = (job.entry.clone(), Settlement { job, verdict, in_doubt: false });
+            self.ledger.end_run(id, entry, self.settlements[id.partition].push(settlement, &mut self.agenda));
         }
-    }
-
-    /// A success needs one to write a dedupe record, to delete its entry from the replay stream, or to wake the next entry
-    /// of its order key in Redis.
-    #[inline]
-    fn needs_script(&self, job: &Job) -> bool {
-        let must_wake =
-            job.stored_ticket().is_some() && self.lanes.successor_of(job).and_then(Job::stored_ticket).is_none();
-        job.id.entry_ref.replay || must_wake || job.idempotency_key().is_some()
     }
 
     #[inline]
@@ -333,7 +329,7 @@ impl Engine {
     /// would otherwise be idle, or if it is the last and so may be an open breaker's next trial.
     pub(super) fn handle_passing(&mut self, jobs: Vec<(Arc<str>, Job)>, asked: Instant, now: Instant) {
         self.pace.arrived(jobs.len(), jobs.iter().map(|(_, job)| job.entry.size()).sum());
-        self.gate.count_passed_over(jobs.len());
+        self.gate.count_passed_over(jobs.iter().map(|(_, job)| weight(job.entry.size()) as usize).sum());
         let next_trial = jobs.last().map(|(_, job)| job.id).filter(|_| self.gate.breaker().is_open());
         for (key, job) in jobs {
             let Some(job) = self.ledger.hold(job, asked, now) else { continue };
@@ -342,7 +338,7 @@ impl Engine {
             if can_start || Some(job.id) == next_trial || !self.options.fair_by {
                 self.route(Move::Queue(job));
             } else {
-                self.turns.count_one_more(job.id.partition);
+                self.turns.count_one_more(job.id.partition, job.entry.size());
                 let keys = Some(Box::new(JobKeys { lane: Some(key), ..JobKeys::default() }));
                 self.route(Move::Settle(Job { keys, ..job }, Verdict::hand_back(WaitCause::Turn)));
             }
@@ -620,13 +616,14 @@ impl Engine {
 
 /// Settling.
 impl Engine {
-    pub(super) fn handle_acknowledged(&mut self, partition: usize, sent: &Acks, now: Instant) {
-        self.settlements[partition].remove_acks(sent);
-        for &id in &sent.ids {
-            self.route(Move::Release {
-                id: JobId { partition, entry_ref: EntryRef { replay: false, id } },
-                is_finished: true,
-            });
+    pub(super) fn handle_acknowledged(&mut self, partition: usize, sent: &[EntryId], now: Instant) {
+        self.settlements[partition].remove_acks(sent.len());
+        for id in sent.iter().map(|&id| JobId { partition, entry_ref: id.into() }) {
+            // The heartbeat may have put it into the room meanwhile, and then it has to leave that too.
+            match self.ledger.take_if_entered_room(id) {
+                Some(job) => self.route(Move::Settle(job, Verdict::Acknowledge)),
+                None => self.route(Move::Release { id, is_finished: true }),
+            }
         }
         self.offer_room(now);
     }

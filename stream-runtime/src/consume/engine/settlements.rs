@@ -3,8 +3,9 @@
 use super::agenda::{Agenda, Wakeup};
 use super::job::{Job, JobId};
 use super::ledger::Borrower;
+use crate::entry::EntryId;
 use crate::retry::verdict::Verdict;
-use crate::store::{Acks, MAX_ARGUMENTS, SCRIPT_BYTES, SCRIPT_PAGE};
+use crate::store::{MAX_ARGUMENTS, SCRIPT_BYTES, SCRIPT_PAGE};
 
 /// A page takes one round trip, so a distant server needs large ones. They are split into several scripts.
 const MAX_PAGE: usize = 4 * SCRIPT_PAGE;
@@ -53,24 +54,19 @@ impl Try {
 /// Those of one partition.
 #[derive(Default)]
 pub(crate) struct Settlements {
-    acks: Acks,
+    acks: Vec<EntryId>,
     first_try: Vec<Settlement>,
     refused: Vec<Settlement>,
 }
 
 impl Settlements {
-    /// For a success that needs no script. Its records are removed beside its `XACK`.
+    /// For a success that needs no script.
     #[inline]
     pub(super) fn acknowledge(&mut self, job: &Job, agenda: &mut Agenda) {
-        let id = job.id.entry_ref.id;
-        if self.acks.ids.is_empty() {
+        if self.acks.is_empty() {
             agenda.wake(Wakeup::Acks(job.id.partition));
         }
-        self.acks.ids.push(id);
-        if !job.has_no_records() {
-            self.acks.tickets.extend(job.stored_ticket().map(str::to_owned));
-            self.acks.records.extend(job.record.as_ref().map(|_| id));
-        }
+        self.acks.push(job.id.entry_ref.id);
     }
 
     /// Returns the bytes of its outputs. The entries of a batch share theirs, which count once.
@@ -96,20 +92,12 @@ impl Settlements {
     }
 
     /// They stay listed until they are [removed](Self::remove_acks).
-    pub(crate) fn next_acks(&self) -> Option<Acks> {
-        let Acks { ids, tickets, records } = &self.acks;
-        // If not all fit, the records of a later success may go before its `XACK`, which does no harm.
-        Some(Acks {
-            ids: ids.chunks(MAX_ARGUMENTS).next()?.to_vec(),
-            tickets: tickets.iter().take(MAX_ARGUMENTS).cloned().collect(),
-            records: records.iter().take(MAX_ARGUMENTS).copied().collect(),
-        })
+    pub(crate) fn next_acks(&self) -> Option<Vec<EntryId>> {
+        Some(self.acks.chunks(MAX_ARGUMENTS).next()?.to_vec())
     }
 
-    pub(super) fn remove_acks(&mut self, sent: &Acks) {
-        self.acks.ids.drain(..sent.ids.len());
-        self.acks.tickets.drain(..sent.tickets.len());
-        self.acks.records.drain(..sent.records.len());
+    pub(super) fn remove_acks(&mut self, count: usize) {
+        self.acks.drain(..count);
     }
 
     pub(super) fn take_page(&mut self, which: Try, is_stopping: bool) -> Option<Vec<Settlement>> {
@@ -140,12 +128,8 @@ mod tests {
     use super::*;
 
     impl Settlements {
-        pub(in crate::consume::engine) fn ids(&self) -> impl Iterator<Item = crate::EntryId> {
-            self.first_try
-                .iter()
-                .chain(&self.refused)
-                .map(|it| it.job.id.entry_ref.id)
-                .chain(self.acks.ids.iter().copied())
+        pub(in crate::consume::engine) fn ids(&self) -> impl Iterator<Item = EntryId> {
+            self.first_try.iter().chain(&self.refused).map(|it| it.job.id.entry_ref.id).chain(self.acks.iter().copied())
         }
     }
 }

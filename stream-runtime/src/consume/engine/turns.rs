@@ -4,13 +4,19 @@ use std::time::{Duration, Instant};
 
 /// A reader that has found only full pages for this long has a backlog.
 const BACKLOG_TIME: Duration = Duration::from_millis(250);
-/// For the whole group. Reading on stops here, so that the pending list stays bounded.
+/// For the whole group. Reading on stops at this many entries or bytes, so that the waiting room stays bounded.
 const MAX_SET_ASIDE: u64 = 1_000_000;
+const MAX_BYTES_SET_ASIDE: u64 = 512 << 20;
+
+/// How many small entries one of this size counts as, so that one limit covers both.
+pub(crate) fn weight(size: usize) -> u64 {
+    (size as u64).div_ceil(MAX_BYTES_SET_ASIDE / MAX_SET_ASIDE).max(1)
+}
 
 #[derive(Clone, Default)]
 struct PartitionTurns {
     behind_since: Option<Instant>,
-    /// How many entries Redis had set aside when it was last asked, and those that we have added since.
+    /// The [`weight`] of what Redis had set aside when it was last asked, and those that we have added since.
     set_aside: u64,
     /// Whether another process may have set entries aside.
     needs_count: bool,
@@ -40,8 +46,8 @@ impl Turns {
         self.partitions[partition].set_aside >= MAX_SET_ASIDE / self.partitions.len() as u64
     }
 
-    pub(super) fn count_one_more(&mut self, partition: usize) {
-        self.partitions[partition].set_aside += 1;
+    pub(super) fn count_one_more(&mut self, partition: usize, size: usize) {
+        self.partitions[partition].set_aside += weight(size);
     }
 
     pub(crate) fn handle_count(&mut self, partition: usize, set_aside: u64) {

@@ -106,7 +106,8 @@ pub(super) fn subject(stream: &StreamFacts, row: &GroupRow) -> String {
     format!("{} {} of {logical}", if row.is_cursor { "cursor" } else { "group" }, row.name)
 }
 
-const TRIM_SAFELY: &str = "trim with `streamctl trim` or the `retention` option, and not with MAXLEN, XTRIM or XDEL";
+const TRIM_SAFELY: &str = "add workers or keep a longer stream, so that the group reads entries before they are trimmed; \
+                           then run `streamctl clear-losses`";
 
 pub(super) fn of_group(stream: &StreamFacts, row: &GroupRow, deleted: u64, status: &GroupStatus) -> Vec<Finding> {
     let start = "start a worker; if the group is obsolete, remove it, since it also holds retention back";
@@ -119,10 +120,16 @@ pub(super) fn of_group(stream: &StreamFacts, row: &GroupRow, deleted: u64, statu
             };
             (if gap.certain { Danger } else { Warning }, "gap", gap.to_string(), fix)
         }),
-        unread_loss(stream, row).map(|(severity, problem)| (severity, "trimmed_unread", problem, TRIM_SAFELY)),
-        (deleted > 0).then(|| {
-            let problem = format!("entries were trimmed or deleted while they were pending: at least {deleted}");
-            (Danger, "trimmed_pending", problem, TRIM_SAFELY)
+        unread_loss(stream, row, status.lost_unread)
+            .map(|(severity, problem)| (severity, "trimmed_unread", problem, TRIM_SAFELY)),
+        Some(deleted + status.lost_pending).filter(|lost| *lost > 0).map(|lost| {
+            let problem = format!("entries were trimmed or deleted while they were pending: at least {lost}");
+            (
+                Danger,
+                "trimmed_pending",
+                problem,
+                "publish them again from their source, and run `streamctl clear-losses`",
+            )
         }),
         (!status.has_live_consumer())
             .then(|| (Warning, "no_live_consumer", "it has no live consumer".to_owned(), start)),
@@ -194,19 +201,20 @@ pub(super) fn of_plain_twin(stream: &str, group: &str) -> Vec<Finding> {
     about(&format!("group {group} of {stream}"), [Some((Warning, "unpartitioned", problem, fix))])
 }
 
-/// Finds entries that were trimmed unread. Redis can tell that only until the group's next read.
-fn unread_loss(stream: &StreamFacts, row: &GroupRow) -> Option<(Severity, String)> {
+/// Finds entries that were trimmed unread. Workers count those before each read, and since then Redis can tell.
+fn unread_loss(stream: &StreamFacts, row: &GroupRow, counted: u64) -> Option<(Severity, String)> {
+    let since = stream.added.zip(row.read).filter(|_| Some(row.position) < stream.first.or(stream.last));
+    let lost = counted + since.map_or(0, |(added, read)| added.saturating_sub(stream.length).saturating_sub(read));
+    if lost > 0 {
+        return Some((Danger, format!("entries were trimmed before it read them: {lost}")));
+    }
     // A cursor finds its own gaps.
     if row.is_cursor || Some(row.position) >= stream.first.or(stream.last) {
         return None;
     }
     let removed = stream.added.map(|added| added.saturating_sub(stream.length));
     match (removed, row.read) {
-        (Some(0), _) => None,
-        (Some(removed), Some(read)) if removed <= read => None,
-        (Some(removed), Some(read)) => {
-            Some((Danger, format!("entries were trimmed before it read them: {}", removed - read)))
-        }
+        (Some(0), _) | (Some(_), Some(_)) => None,
         _ if stream.first.is_none() && row.position != EntryId::ZERO => {
             Some((Danger, "entries were trimmed before it read them".to_owned()))
         }

@@ -89,6 +89,14 @@ impl GroupAdmin {
         Ok(())
     }
 
+    /// Forgets the entries that were lost to a trim, once they are repaired. That ends their findings.
+    pub async fn clear_losses(&self) -> Result<(), Error> {
+        for store in &self.partitions {
+            store.clear_losses().await?;
+        }
+        Ok(())
+    }
+
     async fn set_paused(&self, paused: bool) -> Result<(), Error> {
         for store in &self.partitions {
             store.set_paused(paused).await?;

@@ -88,6 +88,8 @@ impl GroupStatus {
         self.waiting += other.waiting;
         self.dead += other.dead;
         self.replaying += other.replaying;
+        self.lost_unread += other.lost_unread;
+        self.lost_pending += other.lost_pending;
         self.staged += other.staged;
         self.staged_for.extend(other.staged_for);
         StagedOutputs::keep_oldest(&mut self.staged_for);

@@ -9,8 +9,8 @@ use serde::Serialize;
 
 use super::status::process_of;
 use super::{GroupAdmin, Pages, Progress, millis};
-use crate::retry::verdict::FailureRecord;
-use crate::store::{CursorStore, Due, EntryRef, GroupStore, Pending, WAITING};
+
+use crate::store::{CursorStore, EntryRef, GroupStore, Pending, RoomRecord, WAITING};
 use crate::{DeadLetter, Entry, EntryId, Error};
 
 const PAGE: usize = 256;
@@ -18,6 +18,7 @@ const PAGE: usize = 256;
 const MAX_PASSED_OVER: usize = 2048;
 /// With more consumers than this, reading the whole pending list is quicker than reading each one's.
 const MAX_LISTED_CONSUMERS: usize = 64;
+const MAX_LISTED_LEASES: usize = 2048;
 
 /// A partition, or 0, and an entry in it. The pending list is read in this order.
 pub(crate) type PendingPosition = (u32, EntryRef);
@@ -52,7 +53,7 @@ impl std::fmt::Display for PendingState {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct PendingEntry {
-    /// The stream that holds it, which is the replay stream for a replayed entry.
+    /// The stream that holds it, or the dead-letter stream for a replayed entry.
     pub stream: String,
     /// Its id there.
     pub id: EntryId,
@@ -72,6 +73,13 @@ pub struct PendingEntry {
     pub last_error: Option<String>,
     /// What it waits for.
     pub state: PendingState,
+    /// Why it waits: `retry`, `deferred`, `replay`, `turn`, `behind_key`, `behind_copy`, `breaker`, `halted`, `interrupted`,
+    /// `surplus` or `outage`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<String>,
+    /// The key in whose lane it waits. One of over 200 bytes is cut short.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
     #[serde(skip)]
     pub(crate) is_replayed: bool,
     /// The time until it runs again.
@@ -132,48 +140,52 @@ impl std::fmt::Display for Retried {
     }
 }
 
-async fn retried_by_cursor(store: &GroupStore) -> Result<Vec<Pending>, Error> {
-    if !store.store.describe(&store.keys.stream).await?.cursors.iter().any(|cursor| cursor.name == store.keys.group) {
-        return Ok(Vec::new());
-    }
-    let waiting = CursorStore(store.clone()).inspect().await?.waiting;
-    let row = |entry_ref| Pending { entry_ref, owner: WAITING.to_owned(), idle: Duration::ZERO, deliveries: 0 };
-    Ok(waiting.into_iter().map(row).collect())
-}
-
 impl PendingEntry {
     pub(crate) fn position(&self) -> PendingPosition {
         (self.partition.unwrap_or(0), EntryRef { replay: self.is_replayed, id: self.id })
     }
 }
 
-async fn describe((store, rows): (GroupStore, Vec<Pending>)) -> Result<Vec<PendingEntry>, Error> {
+async fn describe(store: &GroupStore, rows: Vec<Pending>) -> Result<Vec<PendingEntry>, Error> {
     if rows.is_empty() {
         return Ok(Vec::new());
     }
-    let records = store.records(Vec::from_iter(rows.iter().map(|row| row.entry_ref))).await?;
-    let entry = |(row, (record, due)): (Pending, (FailureRecord, _))| PendingEntry {
-        stream: store.store.prefix().short(store.stream(row.entry_ref.replay)),
-        state: match due {
-            _ if row.owner != WAITING => PendingState::Held,
-            Some(Due::InTurn) => PendingState::SetAside,
-            _ if record.deferred => PendingState::Deferred,
-            _ => PendingState::Waiting,
-        },
-        is_replayed: row.entry_ref.replay,
-        id: row.entry_ref.id,
-        partition: store.keys.partition,
-        owner: process_of(&row.owner).to_owned(),
-        idle: row.idle,
-        deliveries: row.deliveries.max(record.failures.into()),
-        failures: record.failures,
-        last_error: Some(record.error).filter(|error| !error.is_empty()),
-        due_in: if let Some(Due::In(wait)) = due { Some(wait) } else { None },
+    let records = store.records(&Vec::from_iter(rows.iter().map(|row| row.entry_ref))).await?;
+    let entry = |(row, record): (Pending, Option<RoomRecord>)| {
+        let failures = record.as_ref().map(|it| it.failures.clone()).unwrap_or_default();
+        let in_room = record.filter(|_| row.owner == WAITING);
+        let owner = in_room.as_ref().map(|it| &it.owner).filter(|owner| !owner.is_empty()).unwrap_or(&row.owner);
+        let cause = in_room.as_ref().filter(|_| owner == WAITING).map(|it| it.cause.clone());
+        PendingEntry {
+            stream: store.store.prefix().short(if row.entry_ref.replay {
+                &store.keys.dead
+            } else {
+                &store.keys.stream
+            }),
+            state: match cause.as_deref() {
+                _ if owner != WAITING => PendingState::Held,
+                Some("turn") => PendingState::SetAside,
+                _ if failures.deferred => PendingState::Deferred,
+                _ => PendingState::Waiting,
+            },
+            is_replayed: row.entry_ref.replay,
+            id: row.entry_ref.id,
+            partition: store.keys.partition,
+            owner: process_of(owner).to_owned(),
+            idle: row.idle,
+            deliveries: in_room.as_ref().map_or(row.deliveries, |it| it.deliveries).max(failures.failures.into()),
+            failures: failures.failures,
+            last_error: Some(failures.error).filter(|error| !error.is_empty()),
+            due_in: in_room.as_ref().and_then(|it| it.due_in),
+            key: in_room.as_ref().and_then(RoomRecord::key),
+            cause,
+        }
     };
     Ok(rows.into_iter().zip(records).map(entry).collect())
 }
 
-/// The next rows of one stream's pending list. It leaves out the consumers that cannot have an entry in this state.
+/// The next rows of the stream's entries or of the replayed ones. It leaves out the consumers that cannot have an entry in
+/// this state.
 async fn rows_after(
     store: &GroupStore,
     after: EntryRef,
@@ -181,21 +193,35 @@ async fn rows_after(
     count: usize,
 ) -> Result<Vec<Pending>, Error> {
     let consumers = match state {
+        _ if after.replay => Vec::new(),
         None => vec![None],
         Some(PendingState::Held) => {
-            let holders = store.summarize_pending().await?.into_iter().flat_map(|summary| summary.holders);
-            let holders = holders.filter(|holder| holder.replay == after.replay && holder.name != WAITING);
+            let holders = store
+                .summarize_pending()
+                .await?
+                .into_iter()
+                .flat_map(|summary| summary.holders)
+                .filter(|it| it.name != WAITING);
             let names = Vec::from_iter(holders.map(|holder| Some(holder.name).filter(|name| !name.is_empty())));
             if names.len() > MAX_LISTED_CONSUMERS || names.contains(&None) { vec![None] } else { names }
         }
         Some(_) => vec![Some(WAITING.to_owned())],
     };
-    let lists = consumers.iter().map(|consumer| store.pending(after, consumer.as_deref(), Duration::ZERO, count));
-    let mut rows = Vec::from_iter(try_join_all(Vec::from_iter(lists)).await?.into_iter().flatten());
-    if rows.is_empty() && after == (EntryRef { replay: false, id: EntryId::ZERO }) {
-        rows = retried_by_cursor(store).await?;
+    let in_room = |entry_ref| Pending { entry_ref, owner: WAITING.to_owned(), idle: Duration::ZERO, deliveries: 0 };
+    let mut rows = Vec::new();
+    if state.is_none_or(|state| state == PendingState::Held) {
+        // A marker is idle since its entry first waited, which says nothing about a lease in the room.
+        let leased = store.leases(MAX_LISTED_LEASES).await?.into_iter().map(|lease| lease.entry_ref);
+        rows.extend(leased.filter(|it| *it > after && it.replay == after.replay).map(in_room));
+    }
+    let lists = consumers.iter().map(|consumer| store.pending(after.id, consumer.as_deref(), Duration::ZERO, count));
+    rows.extend(try_join_all(Vec::from_iter(lists)).await?.into_iter().flatten());
+    rows.extend(store.unlisted(after, count).await?.into_iter().map(in_room));
+    if rows.is_empty() && after == EntryId::ZERO.into() {
+        rows.extend(CursorStore(store.clone()).inspect().await?.waiting.filter(|it| !it.replay).map(in_room));
     }
     rows.sort_by_key(|row| row.entry_ref);
+    rows.dedup_by_key(|row| row.entry_ref);
     rows.truncate(count);
     Ok(rows)
 }
@@ -215,7 +241,7 @@ impl GroupAdmin {
             let mut at = after.map_or(start, |after| after.max(start));
             while (at.0, at.1.replay) == (start.0, replay) {
                 let wanted = if state.is_some() { PAGE } else { PAGE.min(count + 1 - entries.len()) };
-                let page = describe((store.clone(), rows_after(store, at.1, state, wanted).await?)).await?;
+                let page = describe(store, rows_after(store, at.1, state, wanted).await?).await?;
                 let is_last = page.len() < wanted;
                 for entry in page {
                     if entries.len() == count || passed_over == MAX_PASSED_OVER {
@@ -248,17 +274,18 @@ impl GroupAdmin {
         Pages(stream::try_unfold((self.clone(), Some(None)), next).boxed())
     }
 
-    /// One pending or waiting entry, with its fields unless it has been deleted from its stream.
+    /// One pending or waiting entry, with its fields unless it has no copy and has been deleted from its stream.
     ///
     /// It refuses an id that is pending in several partitions: name the [`partition`](Self::partition).
     pub async fn pending_entry(&self, id: EntryId) -> Result<Option<(PendingEntry, Option<Entry>)>, Error> {
         let Some(store) = self.partition_that_has(id).await? else { return Ok(None) };
-        let mut rows = rows_of(store, id).await?;
-        if rows.is_empty() {
-            rows.extend(retried_by_cursor(store).await?.into_iter().filter(|row| row.entry_ref.id == id));
-        }
-        let Some(pending) = describe((store.clone(), rows)).await?.into_iter().next() else { return Ok(None) };
-        let stored = store.store.entry(store.stream(pending.is_replayed), id).await?;
+        let Some(pending) = describe(store, rows_of(store, id).await?).await?.into_iter().next() else {
+            return Ok(None);
+        };
+        let stored = match store.copy_of(pending.position().1).await? {
+            None if !pending.is_replayed => store.store.entry(&store.keys.stream, id).await?,
+            copy => copy,
+        };
         let replayed = stored.as_ref().filter(|_| pending.is_replayed).and_then(DeadLetter::parse);
         Ok(Some((pending, replayed.map(|letter| letter.entry).or(stored))))
     }
@@ -285,7 +312,8 @@ impl GroupAdmin {
     pub async fn idle_spread(&self, sample: u64, mut progress: impl FnMut(Progress)) -> Result<Vec<IdleSpread>, Error> {
         let mut total = 0;
         for store in &self.partitions {
-            total += store.inspect().await?.pending;
+            let facts = store.inspect().await?;
+            total += facts.pending + facts.waiting + facts.set_aside;
         }
         let (mut pages, mut spreads, mut seen) = (self.pending(), BTreeMap::<_, IdleSpread>::new(), 0);
         while seen < sample
@@ -328,9 +356,9 @@ impl GroupAdmin {
     }
 }
 
-/// The rows with this id, of the stream and of its replay stream.
+/// The rows with this id, of an entry of the stream and of a replayed one.
 async fn rows_of(store: &GroupStore, id: EntryId) -> Result<Vec<Pending>, Error> {
-    let first_from = |replay| store.pending(EntryRef { replay, id: id.previous() }, None, Duration::ZERO, 1);
+    let first_from = |replay| rows_after(store, EntryRef { replay, id: id.previous() }, None, 1);
     let (own, replayed) = tokio::try_join!(first_from(false), first_from(true))?;
     Ok(own.into_iter().chain(replayed).filter(|row| row.entry_ref.id == id).collect())
 }

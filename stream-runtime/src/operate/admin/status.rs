@@ -80,6 +80,10 @@ pub struct GroupStatus {
     pub busiest_keys: Vec<KeyCount>,
     /// Entries in its dead-letter stream.
     pub dead: u64,
+    /// Entries that were trimmed before the group had read them, since its losses were last cleared.
+    pub lost_unread: u64,
+    /// Entries that were trimmed while a worker that then died held them, in the same time.
+    pub lost_pending: u64,
     /// Dead letters that were replayed and are not yet settled.
     pub replaying: u64,
     /// Outputs that wait to be forwarded to their streams. The count covers up to 1,000 streams for each partition.
@@ -163,7 +167,7 @@ impl StagedOutputs {
 pub struct KeyCount {
     /// The key, or its first 200 bytes.
     pub key: String,
-    /// How many entries. It may be too high by one for each partition.
+    /// How many entries.
     pub entries: u64,
 }
 
@@ -186,8 +190,8 @@ impl Overview {
     pub(super) fn new(mut streams: Vec<StreamStatus>, truncated: bool, errors: Vec<String>) -> Self {
         let (mut internal, mut dead) = (HashSet::new(), HashSet::new());
         for (stream, group) in streams.iter().flat_map(|it| it.groups.iter().map(move |group| (&it.stream, group))) {
-            let Keys { replay, staged, .. } = Keys::new(stream, &group.group, None);
-            internal.extend([replay, staged]);
+            let Keys { old_replays, staged, .. } = Keys::new(stream, &group.group, None);
+            internal.extend([old_replays, staged]);
             dead.insert(group.dead_letter_stream.clone());
         }
         let is_internal = |name: &str| {
@@ -255,6 +259,8 @@ async fn of_group(store: &Store, stream: &StreamFacts, row: &GroupRow) -> Result
         busiest_keys: gate.busiest_keys.into_iter().map(|(key, entries)| KeyCount { key, entries }).collect(),
         dead,
         replaying: facts.replaying,
+        lost_unread: facts.lost_unread,
+        lost_pending: facts.lost_pending,
         staged: figures.staged,
         oldest_staged,
         staged_for: staged.iter().map(for_target).collect(),
@@ -294,7 +300,7 @@ fn gate_state(is_paused: bool, facts: &GateFacts) -> GateState {
     })
 }
 
-/// A process has two consumer names in each of two streams. An operator sees them as one consumer.
+/// A process has two consumer names . An operator sees them as one consumer.
 pub(super) fn process_of(consumer: &str) -> &str {
     consumer.strip_suffix(RECOVERY).unwrap_or(consumer)
 }

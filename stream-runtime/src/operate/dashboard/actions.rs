@@ -50,6 +50,11 @@ pub(super) async fn resume(State(dashboard): Shared, query: Query) -> Page {
     finish(&dashboard, &query, "Resumed", "Its workers go on within a second.".to_owned()).await
 }
 
+pub(super) async fn clear_losses(State(dashboard): Shared, query: Query) -> Page {
+    chosen_group(&dashboard, &query).await?.clear_losses().await?;
+    finish(&dashboard, &query, "Cleared", "Its losses are forgotten.".to_owned()).await
+}
+
 const GONE: &str = "There is no such scheduled message. It may have been added or cancelled.";
 
 pub(super) async fn send(State(dashboard): Shared, query: Query) -> Page {

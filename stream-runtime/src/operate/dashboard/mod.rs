@@ -120,6 +120,7 @@ impl Dashboard {
             .route("/retry", post(actions::retry))
             .route("/pause", post(actions::pause))
             .route("/resume", post(actions::resume))
+            .route("/clear-losses", post(actions::clear_losses))
             .route("/send", post(actions::send))
             .route("/cancel", post(actions::cancel))
             .route("/fire", post(actions::fire))

@@ -133,6 +133,11 @@ pub(crate) enum Command {
         #[command(flatten)]
         of: Group,
     },
+    /// Forget the entries that a group has lost to a trim, once they are repaired
+    ClearLosses {
+        #[command(flatten)]
+        of: Group,
+    },
     /// Reset or remove a saved cursor
     #[command(subcommand)]
     Cursor(Cursor),

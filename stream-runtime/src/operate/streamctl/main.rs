@@ -86,6 +86,10 @@ async fn run(Arguments { connection, json, command }: Arguments) -> Result<bool>
         }
         Command::Pause { of } => repair::set_paused(&group(&of).await?, true, out).await,
         Command::Resume { of } => repair::set_paused(&group(&of).await?, false, out).await,
+        Command::ClearLosses { of } => {
+            group(&of).await?.clear_losses().await?;
+            out.json_or_text(&serde_json::json!({ "done": true }), "Its losses are forgotten.").map(|()| true)
+        }
         Command::Cursor(command) => repair::cursor(&connect().await?, command, out).await,
         Command::Scheduled(command) => schedule::scheduled(&connect().await?, command, out).await,
         Command::Cron(command) => schedule::cron(&connect().await?, command, out).await,

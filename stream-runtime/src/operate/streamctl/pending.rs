@@ -29,7 +29,7 @@ pub(crate) async fn show_one(group: &GroupAdmin, id: EntryId, raw: Option<&str>,
         ("failures", it.failures.to_string()),
         ("last error", it.last_error.unwrap_or("-".to_owned())),
     ];
-    out.facts(facts, it.partition)?;
+    out.facts(facts.into_iter().chain(it.key.map(|key| ("key", key))), it.partition)?;
     fields.map_or_else(|| out.line("It has been deleted from its stream."), |it| entry::show(&it, out)).map(|()| true)
 }
 

@@ -6,7 +6,7 @@ use super::group::{GateFacts, GroupFacts};
 use super::stream::{GroupRow, Lag, StreamFacts};
 use crate::store::Result;
 use crate::store::cursor::{CursorFacts, CursorStore};
-use crate::store::group::{GroupStore, Staged, WAITING};
+use crate::store::group::{GroupStore, RECOVERY, Staged};
 
 /// No entry counts twice among `lag`, `pending`, `waiting`, `set_aside` and `dead`.
 #[derive(Clone, Copy, Default)]
@@ -60,14 +60,22 @@ impl GroupStore {
         let staged = if facts.has_staged_outputs { self.staged().await? } else { Vec::new() };
         let gate = if facts.has_gate_keys { self.inspect_gate().await? } else { GateFacts::default() };
         let cursor = if row.is_cursor { Some(CursorStore(self.clone()).inspect().await?) } else { None };
-        let unheld: u64 = facts.consumers.iter().filter(|it| it.name == WAITING).map(|it| it.pending).sum();
-        // The entry that a cursor retries is unread too, but counts only as waiting.
-        let retried = cursor.iter().flat_map(|cursor| &cursor.waiting);
+        for lease in if facts.leased > 0 { self.leases(1).await? } else { Vec::new() } {
+            facts
+                .consumers
+                .iter_mut()
+                .find(|it| it.name == lease.owner || Some(&*it.name) == lease.owner.strip_suffix(RECOVERY))
+                .into_iter()
+                .for_each(|it| it.pending += 1);
+        }
+        // The entry that a cursor retries may be unread too, but counts only as waiting.
+        let retried =
+            cursor.as_ref().and_then(|cursor| cursor.waiting).filter(|it| !it.replay && Some(it.id) >= stream.first);
         let figures = Figures {
-            lag: unread.entries.saturating_sub(retried.clone().filter(|entry| !entry.replay).count() as u64),
-            pending: facts.pending.saturating_sub(unheld),
-            waiting: unheld.saturating_sub(gate.set_aside) + retried.count() as u64,
-            set_aside: gate.set_aside,
+            lag: unread.entries.saturating_sub(retried.is_some().into()),
+            pending: facts.pending,
+            waiting: facts.waiting,
+            set_aside: facts.set_aside,
             dead: dead.unwrap_or(0),
             staged: staged.iter().map(|target| target.count).sum(),
             overdue: stream.schedule.overdue,

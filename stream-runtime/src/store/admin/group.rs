@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use crate::entry::EntryId;
+use crate::entry::{Entry, EntryId};
 use crate::retry::verdict::FailureRecord;
 use crate::store::Result;
-use crate::store::group::{EntryRef, GroupStore};
+use crate::store::group::{EntryRef, GroupStore, Lane};
 use crate::store::keys;
-use crate::store::reply::{Flat, command, replies};
+use crate::store::reply::{Flat, PackedFields, command, replies};
 use crate::store::script::scripts;
 
 /// How many of the oldest pending entries are checked for being still there.
@@ -22,12 +22,19 @@ pub(crate) struct GroupFacts {
     pub(crate) owner: Option<String>,
     pub(crate) idle: Option<Duration>,
     pub(crate) paused: bool,
-    /// One that also reads the replay stream is listed twice.
+
     pub(crate) consumers: Vec<ConsumerFacts>,
-    /// How many entries are pending, including those that wait for a retry.
+    /// How many entries a consumer holds or has abandoned.
     pub(crate) pending: u64,
+    pub(crate) waiting: u64,
+    pub(crate) set_aside: u64,
+    /// How many of the pending ones are in the room.
+    pub(crate) leased: u64,
     pub(crate) oldest_pending: Option<EntryId>,
+    /// How many of a sample of the pending entries are gone, and have no copy.
     pub(crate) deleted: u64,
+    pub(crate) lost_unread: u64,
+    pub(crate) lost_pending: u64,
     pub(crate) replaying: u64,
     pub(crate) has_staged_outputs: bool,
     /// Its keys that hold a value of another type.
@@ -52,35 +59,44 @@ pub(crate) struct GateFacts {
     /// What a worker has just recorded with [`GroupStore::record_wait`].
     pub(crate) wait_reason: String,
     pub(crate) is_breaker_open: bool,
-    pub(crate) set_aside: u64,
     pub(crate) busiest_keys: Vec<(String, u64)>,
 }
 
-/// When a waiting entry comes back.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Due {
-    In(Duration),
-    /// It is set aside until its key's turn.
-    InTurn,
+/// What the waiting room has about an entry.
+pub(crate) struct RoomRecord {
+    pub(crate) deliveries: u64,
+    /// Empty unless it is leased.
+    pub(crate) owner: String,
+    pub(crate) cause: String,
+    lane: String,
+    pub(crate) failures: FailureRecord,
+    /// `None` while it is leased, set aside or behind its key.
+    pub(crate) due_in: Option<Duration>,
+}
+
+impl RoomRecord {
+    pub(crate) fn key(&self) -> Option<String> {
+        Lane::key_in(&self.lane)
+    }
 }
 
 replies! {
     ConsumerFacts { name, pending, silence, idle }
+    RoomRecord { deliveries, owner, cause, lane, failures, due_in }
     GroupFacts {
-        dead, idle, paused, known, owner, consumers, pending, oldest_pending, deleted, replaying, wrong_types,
-        has_staged_outputs, has_gate_keys
+        dead, idle, paused, known, owner, consumers, pending, waiting, set_aside, leased, oldest_pending, deleted,
+        lost_unread, lost_pending, replaying, wrong_types, has_staged_outputs, has_gate_keys
     }
 }
 
 scripts! { impl GroupStore;
     fn read_group(sample: usize, default_dead: &str) -> GroupFacts
-        = "admin/inspect_group" with pending, group, terms [paused, ownership, staged, throttle, gate, breaker, turns];
-    fn read_gate(most_keys: usize) -> (Option<String>, Option<String>, bool, u64, Flat<(String, u64)>)
-        = "admin/inspect_gate" with pending, group, turns [gate, breaker];
-    fn read_records(entries: &[EntryRef]) -> (i64, Vec<(Option<FailureRecord>, Option<i64>)>)
-        = "admin/read_records" with pending, group;
+        = "admin/inspect_group" with pending, room, terms [paused, ownership, staged, old_replays, throttle, gate, breaker, lanes];
+    fn read_gate() -> (Option<String>, Option<String>, bool, Flat<(String, u64)>)
+        = "admin/inspect_gate" with pending, room [gate, breaker];
+    pub(crate) fn records(entries: &[EntryRef]) -> Vec<Option<RoomRecord>> = "admin/read_records" with pending, room [old_failures];
     /// Returns the word that says what it has done.
-    pub(crate) fn retry_now(id: EntryId, is_forced: bool) -> String = "admin/retry_now" with pending, group, terms;
+    pub(crate) fn retry_now(id: EntryId, is_forced: bool) -> String = "admin/retry_now" with pending, room, terms;
 }
 
 impl GroupStore {
@@ -89,13 +105,17 @@ impl GroupStore {
     }
 
     pub(crate) async fn inspect_gate(&self) -> Result<GateFacts> {
-        let (limit, reason, is_breaker_open, set_aside, Flat(busiest_keys)) = self.read_gate(BUSIEST_KEYS).await?;
+        let (limit, reason, is_breaker_open, Flat(lanes)) = self.read_gate().await?;
+        let mut busiest_keys =
+            Vec::from_iter(lanes.iter().filter_map(|(lane, count)| Some((Lane::key_in(lane)?, *count))));
+        busiest_keys.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
+        busiest_keys.truncate(BUSIEST_KEYS);
         let (limit_throttle_key, mut throttled_for) = (limit.filter(|key| !key.is_empty()), Duration::ZERO);
         for key in limit_throttle_key.iter().chain([&self.keys.throttle]) {
             throttled_for = throttled_for.max(self.store.throttle(key, Duration::ZERO).await?);
         }
         let wait_reason = reason.unwrap_or_default();
-        Ok(GateFacts { throttled_for, limit_throttle_key, wait_reason, is_breaker_open, set_aside, busiest_keys })
+        Ok(GateFacts { throttled_for, limit_throttle_key, wait_reason, is_breaker_open, busiest_keys })
     }
 
     /// Closes the breaker, and ends the throttle of the group and of its limit.
@@ -107,16 +127,28 @@ impl GroupStore {
         Ok(())
     }
 
-    /// The failure record of each entry, and the time until it is due.
-    pub(crate) async fn records(
-        &self,
-        entries: impl IntoIterator<Item = EntryRef>,
-    ) -> Result<Vec<(FailureRecord, Option<Due>)>> {
-        let (now, records) = self.read_records(&Vec::from_iter(entries)).await?;
-        let due = |score: i64| {
-            if score < 0 { Due::InTurn } else { Due::In(Duration::from_millis((score - now).max(0) as u64)) }
+    /// The entries in the room that have no marker in the pending list, after this one and of its kind.
+    pub(crate) async fn unlisted(&self, after: EntryRef, count: usize) -> Result<Vec<EntryRef>> {
+        let sortable = |number: u64| format!("{}{number}", char::from(b'@' + number.to_string().len() as u8));
+        let (start, end) = if after.replay { ("replay:", "+") } else { ("", "(r") };
+        let from = format!("({start}{}-{}", sortable(after.id.millis()), sortable(after.id.sequence()));
+        let members: Vec<String> =
+            self.ask(command!("ZRANGE", &self.keys.unlisted, from, end, "BYLEX", "LIMIT", 0, count)).await?;
+        let id = |member: &String| {
+            member.replace(|letter: char| letter.is_ascii_alphabetic() || letter == ':', "").parse().ok()
         };
-        Ok(records.into_iter().map(|(record, score)| (record.unwrap_or_default(), score.map(due))).collect())
+        Ok(members.iter().filter_map(id).map(|id| EntryRef { id, ..after }).collect())
+    }
+
+    /// An entry's copy in the room.
+    pub(crate) async fn copy_of(&self, entry_ref: EntryRef) -> Result<Option<Entry>> {
+        let copy = command!("HMGET", &self.keys.copies, entry_ref.to_string());
+        let mut copies: Vec<Option<PackedFields>> = self.store.for_large_replies().ask(self.keys.slot, copy).await?;
+        Ok(copies.pop().flatten().map(|fields| fields.with_id(entry_ref.id)))
+    }
+
+    pub(crate) async fn clear_losses(&self) -> Result<()> {
+        self.ask(command!("DEL", &self.keys.losses)).await
     }
 
     pub(crate) async fn set_paused(&self, paused: bool) -> Result<()> {

@@ -26,8 +26,8 @@ pub(crate) struct Removed {
 replies!(Removed { taken, spared, held_by });
 
 scripts! { impl GroupStore;
-    fn take_letters(cursors: Key<String>, replay: Key<Option<&String>>, action: &str, is_forced: bool, letters: &[EntryId])
-        -> Removed = "admin/remove_letters" [dead];
+    fn take_letters(cursors: Key<String>,  action: &str, is_forced: bool, letters: &[EntryId])
+        -> Removed = "admin/remove_letters" with pending, room [dead];
 }
 
 impl GroupStore {
@@ -51,11 +51,7 @@ impl GroupStore {
         action: LetterAction,
         is_forced: bool,
     ) -> Result<Removed> {
-        let (word, replay) = match action {
-            LetterAction::Replay => ("replay", Some(&self.keys.replay)),
-            LetterAction::Purge => ("purge", None),
-            LetterAction::Count => ("count", None),
-        };
-        self.take_letters(Key(StreamKeys::new(&self.keys.dead).cursors), Key(replay), word, is_forced, letters).await
+        let word = ["replay", "purge", "count"][action as usize];
+        self.take_letters(Key(StreamKeys::new(&self.keys.dead).cursors), word, is_forced, letters).await
     }
 }

@@ -8,7 +8,7 @@ mod servers;
 mod stream;
 
 pub(crate) use self::figures::{Figures, Survey};
-pub(crate) use self::group::{BUSIEST_KEYS, Due, GateFacts, GroupFacts};
+pub(crate) use self::group::{BUSIEST_KEYS, GateFacts, GroupFacts, RoomRecord};
 pub(crate) use self::letters::{LetterAction, Removed};
 pub(crate) use self::servers::ServerFacts;
 pub use self::stream::Trimmed;

@@ -7,8 +7,8 @@ use bytes::Bytes;
 use super::next_page_size;
 use crate::entry::EntryId;
 
-use crate::store::keys::{self, StreamKeys};
-use crate::store::reply::{Flat, command};
+use crate::store::keys::{self, Keys, StreamKeys};
+use crate::store::reply::{Flat, Reply, command};
 use crate::store::schedule::{ScheduleFacts, ScheduleStore};
 use crate::store::script::{Key, scripts};
 use crate::store::{Result, Store, StoreError};
@@ -85,11 +85,13 @@ type Bounds = (u64, Option<EntryId>, Option<EntryId>, Option<u64>);
 /// A group's name, position, entries read and lag. Redis may get the last two wrong, even below zero.
 type Row = (Bytes, EntryId, Option<i64>, Option<i64>);
 
+/// A group's name, and the keys that tell whether its waiting entries have copies.
+type Room<'a> = (&'a str, Key<(&'a str, &'a str, &'a str)>);
+
 scripts! { impl Store;
     fn read_stream(stream: Key<&str>) -> (u64, Bounds, Vec<Row>) = "stream/describe";
     fn count_page(stream: Key<&str>, after: EntryId, most: usize) -> Option<(usize, usize, EntryId, EntryId)> = "stream/count";
-    fn trim_step(keys: Key<(&str, String)>, max_age: Option<Duration>, max_length: Option<u64>, most: usize, required: &str)
-        -> (u64, Option<String>) = "stream/trim";
+    fn trim_step(keys: Key<(&str, String)>, max_age: Option<Duration>, max_length: Option<u64>, most: usize, required: &str, rooms: &[Room<'_>]) -> (u64, Option<String>) = "stream/trim";
 }
 
 impl GroupRow {
@@ -182,6 +184,29 @@ impl Store {
         (max_age, max_length): (Option<Duration>, Option<u64>),
         required: &str,
     ) -> Result<(u64, Option<String>)> {
-        self.trim_step(Key((stream, StreamKeys::new(stream).cursors)), max_age, max_length, TRIM_STEP, required).await
+        let groups = self.run(keys::slot(stream), command!("XINFO", "GROUPS", stream)).await.map(Reply::items);
+        let names = groups.into_iter().flatten().map(|row| row.parts::<2>()[1].text());
+        let mut groups = Vec::from_iter(names.map(|name| Keys::new(stream, &name, None)));
+        loop {
+            let rooms =
+                Vec::from_iter(groups.iter().map(|it| (&*it.group, Key((&*it.times, &*it.records, &*it.copies)))));
+            match self
+                .trim_step(
+                    Key((stream, StreamKeys::new(stream).cursors)),
+                    max_age,
+                    max_length,
+                    TRIM_STEP,
+                    required,
+                    &rooms,
+                )
+                .await
+            {
+                // The waiting entries of a group whose keys an ACL hides are kept.
+                Err(error) if error.code() == "NOPERM" && groups.iter().any(|it| it.group != required) => {
+                    groups.retain(|it| it.group == required)
+                }
+                trimmed => return trimmed,
+            }
+        }
     }
 }

@@ -6,7 +6,7 @@ use super::GroupStore;
 use crate::entry::EntryId;
 use crate::store::reply::command;
 use crate::store::script::{Argument, Call, scripts};
-use crate::store::{Result, millis};
+use crate::store::{Result, StoreError, millis};
 
 /// Where to create a group that does not exist.
 #[derive(Clone, Copy)]
@@ -35,6 +35,8 @@ pub(crate) struct Terms {
     pub(crate) has_leases: bool,
     /// Whether it runs entries only while it owns their partition, and those of one key one after another.
     pub(crate) keeps_order: bool,
+    /// For how long it remembers the idempotency key of a success.
+    pub(crate) dedupe: Option<Duration>,
 }
 
 impl Terms {
@@ -53,31 +55,44 @@ pub(in crate::store) struct Settings<'a>(pub(in crate::store) &'a GroupStore);
 impl<S> Argument<S> for Settings<'_> {
     fn add_to(&self, call: &mut Call, _: &S) {
         let GroupStore { keys, terms, .. } = self.0;
-        call.arg(("format", 1)).arg(terms.has_leases.then(|| ("dead", &keys.dead, "idle", millis(terms.idle))));
+        call.arg(("format", 2))
+            .arg(terms.dedupe.map(|window| ("dedupe", millis(window))))
+            .arg(terms.has_leases.then(|| ("dead", &keys.dead, "idle", millis(terms.idle))));
     }
 }
 
 pub(crate) struct Joined {
     pub(crate) created: bool,
-    pub(crate) has_replay: bool,
+
     pub(crate) settled_up_to: EntryId,
 }
 
 scripts! { impl GroupStore;
-    fn create_missing(start: Position, settings: Settings<'_>) -> (bool, bool, EntryId, Option<EntryId>)
-        = "group/join" with pending, group, terms;
-    pub(crate) fn remove_stale_consumers() -> () = "group/remove_stale_consumers" with pending, group, keyed, terms;
-    pub(crate) fn leave() -> () = "group/leave" with pending, group, terms;
-    pub(crate) fn is_drained(is_noack: bool) -> bool = "group/is_drained" with pending, group [staged];
+    fn create_missing(start: Position, settings: Settings<'_>) -> (bool, EntryId, Option<EntryId>)
+        = "group/join" with pending, room, terms;
+    pub(crate) fn remove_stale_consumers() -> () = "group/remove_stale_consumers" with pending, room, terms [holders];
+    pub(crate) fn leave() -> () = "group/leave" with pending, room, terms;
+    pub(crate) fn is_drained(is_noack: bool) -> bool = "group/is_drained" with pending, room [staged, old_replays];
+    fn list_denied(keeps_order: bool) -> Vec<String> = "group/check_access" with pending, room, old_records, dedupe;
 }
 
 impl GroupStore {
     /// Creates what is missing, and records the settings that operating tools need.
     pub(crate) async fn join(&self, start: Position) -> Result<Joined> {
         self.store.check_partition_count(&self.keys.stream).await?;
-        let (created, has_replay, position, oldest_pending) = self.create_missing(start, Settings(self)).await?;
+        let (created, position, oldest_pending) = self.create_missing(start, Settings(self)).await?;
         let settled_up_to = oldest_pending.filter(|_| self.terms.has_leases).map_or(position, EntryId::previous);
-        Ok(Joined { created, has_replay, settled_up_to })
+        Ok(Joined { created, settled_up_to })
+    }
+
+    /// Fails if an ACL denies a command of the waiting room, which would otherwise show only at the first retry.
+    pub(crate) async fn check_access(&self) -> Result<()> {
+        let denied = self.list_denied(self.terms.keeps_order).await?;
+        if denied.is_empty() {
+            return Ok(());
+        }
+        let problem = format!("NOPERM this user lacks +{}", denied.join(" +"));
+        Err(StoreError::from_reply(&self.store.primary(self.keys.slot).await?, &problem))
     }
 
     pub(crate) async fn ping(&self) -> Result<()> {

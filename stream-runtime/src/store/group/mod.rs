@@ -1,9 +1,10 @@
-//! The commands and scripts of a consumer group, on one stream and its replay stream.
+//! The commands and scripts of a consumer group, on one stream.
 
 mod keyed;
 mod members;
 pub(super) mod outputs;
 mod recover;
+mod room;
 mod settle;
 mod staging;
 mod stepwise;
@@ -12,14 +13,15 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU16;
 
-pub(crate) use self::keyed::{
-    DedupeCheck, OrderAnswer, OrderCheck, OrderQuestion, Ownership, OwnershipRequest, ticket,
-};
+pub(crate) use self::keyed::{DedupeCheck, OrderAnswer, OrderCheck, OrderQuestion, Ownership, OwnershipRequest};
 pub(super) use self::members::Settings;
 pub(crate) use self::members::{Position, Terms};
 pub(crate) use self::outputs::{OutputRules, RunStatus, RunWithOutputs};
-pub(crate) use self::recover::{Choice, Claimed, Holder, Pending, PendingSummary, Taken};
-pub(crate) use self::settle::{Acks, Completion, DeadLetterRules, LeaseStatus, WaitingEntry};
+pub(crate) use self::recover::{Claimed, Holder, Pending, PendingSummary, Taken};
+pub(super) use self::room::copy_to_send;
+pub(crate) use self::room::{Choice, Lane, LastCopy, WaitingEntry};
+pub(super) use self::settle::IdempotencyKey;
+pub(crate) use self::settle::{Completion, LeaseStatus};
 pub(crate) use self::staging::{Staged, StagedTarget};
 use super::Store;
 use super::keys::Keys;
@@ -27,7 +29,7 @@ use super::reply::{FromReply, replies};
 use super::script::arguments;
 use crate::entry::EntryId;
 
-/// The consumer that owns entries while they wait for their due time.
+/// The consumer under which entries are pending while they are in the waiting room.
 pub(crate) const WAITING: &str = "_waiting";
 /// Follows a process's name in the name of its second consumer.
 pub(crate) const RECOVERY: &str = ":recovery";
@@ -36,11 +38,17 @@ pub(crate) const SCRIPT_PAGE: usize = 512;
 /// The most bytes of entries that one script copies, beyond its first entry.
 pub(crate) const SCRIPT_BYTES: usize = 2 << 20;
 
-/// An entry of the stream or of its replay stream. Ids alone repeat across the two.
+/// An entry of the stream, or a replayed letter under the id that it had as a letter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct EntryRef {
     pub(crate) replay: bool,
     pub(crate) id: EntryId,
+}
+
+impl From<EntryId> for EntryRef {
+    fn from(id: EntryId) -> Self {
+        Self { replay: false, id }
+    }
 }
 
 replies! {
@@ -57,7 +65,7 @@ impl fmt::Display for EntryRef {
 }
 
 arguments! {
-    for EntryRef: |it, call, _| call.arg(it.to_string());
+    for EntryRef: |it, call, _| if it.replay { call.arg(it.to_string()); } else { it.id.add_to(call, &()) };
     for Lease, in GroupStore: |it, call, store| call.arg(store.name(it.role)).arg(it.deliveries);
 }
 
@@ -68,16 +76,19 @@ pub(crate) enum ConsumerRole {
     Recovery,
 }
 
-/// What the pending list must say for an entry to be ours.
+/// What the pending list or the waiting room must say for an entry to be ours.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Lease {
     pub(crate) role: ConsumerRole,
     pub(crate) deliveries: u64,
+    pub(crate) is_in_room: bool,
 }
 
 impl Lease {
     /// That of an entry which has just been read.
-    pub(crate) const FIRST: Self = Self { role: ConsumerRole::Reader, deliveries: 1 };
+    pub(crate) const FIRST: Self = Self { role: ConsumerRole::Reader, deliveries: 1, is_in_room: false };
+    /// That of an entry which has just been taken from the waiting room.
+    pub(crate) const FROM_ROOM: Self = Self { role: ConsumerRole::Recovery, deliveries: 1, is_in_room: true };
 }
 
 /// One group on one stream, as one process sees it.
@@ -112,10 +123,6 @@ impl GroupStore {
 
     pub(super) fn process(&self) -> &str {
         self.name(ConsumerRole::Reader)
-    }
-
-    pub(crate) fn stream(&self, replay: bool) -> &str {
-        if replay { &self.keys.replay } else { &self.keys.stream }
     }
 
     pub(super) async fn ask<R: FromReply>(&self, command: redis::Cmd) -> super::Result<R> {

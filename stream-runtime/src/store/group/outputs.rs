@@ -1,9 +1,8 @@
 //! Adds a run's outputs in the script that settles its entries.
 
-use std::time::Duration;
-
 use rustc_hash::FxHashMap;
 
+use super::settle::keys_of;
 use super::{Completion, GroupStore};
 use crate::codec::Outputs;
 use crate::store::keys::ScheduleKeys;
@@ -20,7 +19,6 @@ pub(crate) struct RunWithOutputs<'a> {
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct OutputRules {
-    pub(crate) dedupe_window: Duration,
     /// Retention waits for these entries, so a server over its memory limit gains by their being settled.
     pub(crate) frees_memory: bool,
     /// Nobody else can have settled the entries, so they count although they have vanished.
@@ -86,22 +84,16 @@ impl<S> Argument<S> for OutputList<'_> {
     }
 }
 
-/// Whether any entry of the runs has a ticket or an idempotency key, and then each run.
+/// For each run: its entries, their idempotency keys if the group deduplicates, and its outputs.
 struct Runs<'a>(&'a Targets<'a>, &'a [RunWithOutputs<'a>]);
 
 impl Argument<GroupStore> for Runs<'_> {
     fn add_to(&self, call: &mut Call, store: &GroupStore) {
-        let mut completions = self.1.iter().flat_map(|run| &run.completions);
-        let have_keys = completions.any(|it| it.ticket.is_some() || it.idempotency_key.is_some());
-        have_keys.add_to(call, store);
         for RunWithOutputs { completions, outputs } in self.1 {
             call.arg(completions.len());
             completions.iter().for_each(|completion| completion.entry_ref.add_to(call, store));
-            if have_keys {
-                let records =
-                    Vec::from_iter(completions.iter().filter_map(|it| Some(store.keys.dedupe(it.idempotency_key?))));
-                let tickets = Vec::from_iter(completions.iter().filter_map(|completion| completion.ticket));
-                (List(&tickets), records.len()).add_to(call.key(&records), store);
+            if store.terms.dedupe.is_some() {
+                List(&keys_of(completions)).add_to(call, store);
             }
             OutputList(self.0, outputs).add_to(call, store);
         }
@@ -109,8 +101,8 @@ impl Argument<GroupStore> for Runs<'_> {
 }
 
 scripts! { impl GroupStore;
-    fn settle_runs(targets: &Targets<'_>, dedupe_window: Duration, are_last_copies: bool, runs: Runs<'_>)
-        -> (Vec<RunStatus>, bool) = "group/complete_with_outputs" with pending, group, keyed, lookup, schedule, outputs;
+    fn settle_runs(targets: &Targets<'_>,  are_last_copies: bool, runs: Runs<'_>)
+        -> (Vec<RunStatus>, bool) = "group/complete_with_outputs" with pending, room, old_records, dedupe, holders, lookup, schedule, outputs;
 }
 
 impl<'a> Targets<'a> {
@@ -154,7 +146,7 @@ impl GroupStore {
         let mut targets =
             Targets::of(&Vec::from_iter(runs.iter().map(|run| run.outputs)), self, rules.frees_memory).await;
         loop {
-            let answer = self.settle_runs(&targets, rules.dedupe_window, rules.last_copies, Runs(&targets, runs)).await;
+            let answer = self.settle_runs(&targets, rules.last_copies, Runs(&targets, runs)).await;
             if !targets.stage_all_after(&answer) {
                 return answer;
             }

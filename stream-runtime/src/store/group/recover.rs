@@ -1,8 +1,8 @@
-//! Finds and takes entries that are due or abandoned.
+//! Finds and takes entries that are abandoned in the pending list.
 
 use std::time::Duration;
 
-use super::{ConsumerRole, EntryRef, GroupStore};
+use super::{EntryRef, GroupStore};
 use crate::entry::{Entry, EntryId};
 use crate::retry::verdict::FailureRecord;
 use crate::store::reply::{Flat, PackedFields, command, replies};
@@ -43,31 +43,23 @@ replies! {
         }
         Some(taken)
     };
-    Holder { replay, name, pending, idle }
-}
-
-/// Which of the entries that are due to take. All but the first take one entry, for a breaker's trial.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Choice {
-    LongestDue,
-    /// The newest that has not been tried.
-    Newest,
-    Random,
+    Holder { name, pending, idle }
 }
 
 pub(crate) struct PendingSummary {
     pub(crate) settled_up_to: EntryId,
     /// The last id that was delivered.
     pub(crate) position: EntryId,
-    /// How many entries have a due time.
-    pub(crate) scheduled: u64,
+    /// Whether some entry is marked as waiting, and has nothing in the room.
+    pub(crate) has_stray_markers: bool,
+    /// Whether some entry in the room lacks its copy or its due time.
+    pub(crate) needs_mending: bool,
     pub(crate) holders: Vec<Holder>,
 }
 
-/// A consumer that has pending entries in one of the two streams.
+/// A consumer that has pending entries .
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Holder {
-    pub(crate) replay: bool,
     /// Empty for the entries that have no owner.
     pub(crate) name: String,
     pub(crate) pending: u64,
@@ -77,68 +69,54 @@ pub(crate) struct Holder {
 
 arguments! {
     for Pending: |it, call, store| (it.entry_ref, &it.owner, it.deliveries).add_to(call, store);
-    for Holder: |it, call, store| (it.replay, &it.name).add_to(call, store);
+    for Holder: |it, call, store| it.name.add_to(call, store);
 }
 
+type Summary = (EntryId, Option<EntryId>, bool, bool, Vec<Holder>);
+
 scripts! { impl GroupStore;
-    fn summarize() -> Option<(EntryId, Option<EntryId>, u64, Vec<Holder>)>
-        = "group/summarize_pending" with pending, group, keyed, terms;
+    fn summarize() -> Option<Summary> = "group/summarize_pending" with pending, room, terms;
     /// Takes those of `rows` that are unchanged and still idle, until `most_bytes` are used up. Also returns how many
     /// rows it got to.
     pub(crate) fn claim(consumer: &str, most_bytes: usize, min_idle: Duration, is_delivery: bool, rows: &[Pending])
-        -> (Taken, usize) = large "group/claim" with pending, group, lookup, deliver;
-    fn take_chosen(consumer: &str, most_bytes: usize, most: usize, choice: &str, luck: f64) -> (Taken, Option<Duration>)
-        = large "group/take_due" with pending, group, lookup, deliver [tried];
-    pub(crate) fn reschedule(entries: &[EntryRef]) -> () = "group/reschedule" with pending, group;
+        -> (Taken, usize) = large "group/claim" with pending, room, lookup [old_failures];
 }
 
 impl GroupStore {
     /// Returns `None` while the group does not exist.
     pub(crate) async fn summarize_pending(&self) -> Result<Option<PendingSummary>> {
-        Ok(self.summarize().await?.map(|(position, oldest, scheduled, holders)| PendingSummary {
-            settled_up_to: oldest.map_or(position, EntryId::previous),
-            position,
-            scheduled,
-            holders,
+        Ok(self.summarize().await?.map(|(position, oldest, has_stray_markers, needs_mending, holders)| {
+            PendingSummary {
+                settled_up_to: oldest.map_or(position, EntryId::previous),
+                position,
+                has_stray_markers,
+                needs_mending,
+                holders,
+            }
         }))
     }
 
     /// A page of the pending list, of one consumer or of all. A `min_idle` makes Redis scan until the page is full.
     pub(crate) async fn pending(
         &self,
-        EntryRef { replay, id: after }: EntryRef,
+        after: EntryId,
         consumer: Option<&str>,
         min_idle: Duration,
         count: usize,
     ) -> Result<Vec<Pending>> {
         let (idle, start) = ((!min_idle.is_zero()).then(|| ("IDLE", millis(min_idle))), format!("({after}"));
-        let list = command!("XPENDING", self.stream(replay), &self.keys.group, idle, start, "+", count, consumer);
+        let list = command!("XPENDING", &self.keys.stream, &self.keys.group, idle, start, "+", count, consumer);
         let rows: Vec<(_, _, i64, _)> = match self.ask(list).await {
-            Err(error) if error.code() == "NOGROUP" || (replay && error.code() == "WRONGTYPE") => Vec::new(),
+            Err(error) if error.code() == "NOGROUP" => Vec::new(),
             rows => rows?,
         };
         // An entry that XNACK has released has the idle time -1.
-        let row = |(id, owner, idle, deliveries): (_, _, i64, _)| Pending {
-            entry_ref: EntryRef { replay, id },
+        let row = |(id, owner, idle, deliveries): (EntryId, _, i64, _)| Pending {
+            entry_ref: id.into(),
             owner,
             idle: Duration::from_millis(idle.max(0) as u64),
             deliveries,
         };
         Ok(rows.into_iter().map(row).collect())
-    }
-
-    /// Takes entries that are due. Also returns the time until the next is.
-    pub(crate) async fn take_due(
-        &self,
-        count: usize,
-        bytes: usize,
-        choice: Choice,
-    ) -> Result<(Taken, Option<Duration>)> {
-        let choice = match choice {
-            Choice::LongestDue => "",
-            Choice::Newest => "newest",
-            Choice::Random => "random",
-        };
-        self.take_chosen(self.name(ConsumerRole::Recovery), bytes, count, choice, fastrand::f64()).await
     }
 }

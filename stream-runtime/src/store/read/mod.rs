@@ -5,6 +5,7 @@ mod subscriber;
 #[cfg(test)]
 mod tests;
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use bytes::{BufMut, BytesMut};
@@ -20,7 +21,8 @@ use super::connect::login::Renewals;
 use super::connect::pool::RESPONSE_TIMEOUT;
 use super::connect::url::Address;
 use super::reply::command;
-use super::{Cause, Result, Store, StoreError};
+use super::script::{Script, lua};
+use super::{Cause, ConsumerRole, GroupStore, Result, Store, StoreError};
 use crate::entry::{Entry, EntryId};
 
 /// An entry keeps its piece of the buffer alive, so pieces are small.
@@ -42,8 +44,8 @@ impl Source {
         Self { store: store.clone(), slot, importer: None }
     }
 
-    /// Opens a connection that reads these streams.
-    pub(crate) async fn open(&mut self, streams: Vec<String>) -> Result<Reader> {
+    /// Opens a connection that reads this stream.
+    pub(crate) async fn open(&mut self, stream: String) -> Result<Reader> {
         let failovers = self.store.topology.failovers();
         let (address, asking) = match self.importer.take() {
             Some(importer) => (importer, true),
@@ -53,7 +55,20 @@ impl Source {
         let socket = self.store.dial(&address).await?;
         let (buffer, parser) = (BytesMut::new(), Parser::default());
         let (piece, patience) = (FIRST_PIECE, RESPONSE_TIMEOUT);
-        Ok(Reader { socket, address, asking, failovers, renewals, streams, buffer, piece, parser, needs: 0, patience })
+        Ok(Reader {
+            socket,
+            address,
+            asking,
+            failovers,
+            renewals,
+            stream,
+            counting: None,
+            buffer,
+            piece,
+            parser,
+            needs: 0,
+            patience,
+        })
     }
 
     /// Learns from the error that ended a connection.
@@ -63,13 +78,28 @@ impl Source {
     }
 }
 
+/// Goes before each read of a group, in the same write.
+static COUNT_TRIMMED: Script = Script {
+    source: concat!(lua!("lib/prelude"), lua!("stream/count_trimmed")),
+    has_large_reply: false,
+    hash: OnceLock::new(),
+};
+
+#[derive(Default)]
+struct Counting {
+    is_script_loaded: bool,
+    trimmed: u64,
+}
+
 pub(crate) struct Reader {
     socket: Socket,
     address: Address,
     asking: bool,
     failovers: Option<watch::Receiver<Option<Address>>>,
     renewals: Option<Renewals>,
-    streams: Vec<String>,
+    stream: String,
+    /// `None` unless it reads for a group.
+    counting: Option<Counting>,
     buffer: BytesMut,
     /// The size of the buffer's next piece.
     piece: usize,
@@ -80,28 +110,41 @@ pub(crate) struct Reader {
 
 impl Reader {
     /// Asks for new entries as a consumer of a group.
-    pub(crate) async fn request(
-        &mut self,
-        (group, consumer, noack): (&str, &str, bool),
-        count: usize,
-        block: Option<Duration>,
-    ) -> Result<()> {
-        let read = command!("XREADGROUP", "GROUP", group, consumer, noack.then_some("NOACK"));
-        self.send(read, count, block, &vec![">"; self.streams.len()]).await
+    pub(crate) async fn request(&mut self, group: &GroupStore, count: usize, block: Option<Duration>) -> Result<()> {
+        let (keys, noack) = (&group.keys, (!group.terms.has_leases).then_some("NOACK"));
+        let script = match self.counting.get_or_insert_default().is_script_loaded {
+            true => ("EVALSHA", COUNT_TRIMMED.hash()),
+            false => ("EVAL", COUNT_TRIMMED.source),
+        };
+        let counting = command!(script.0, script.1, 2, &keys.stream, &keys.losses, &keys.group);
+        let read = command!("XREADGROUP", "GROUP", &keys.group, group.name(ConsumerRole::Reader), noack);
+        self.send(Some(counting), read, (count, block), ">").await
+    }
+
+    /// How many entries were found trimmed before the group had read them, since the last call.
+    pub(crate) fn take_trimmed(&mut self) -> u64 {
+        self.counting.as_mut().map_or(0, |counting| std::mem::take(&mut counting.trimmed))
     }
 
     /// Asks for the entries after an id.
     pub(crate) async fn request_after(&mut self, id: EntryId, count: usize, block: Option<Duration>) -> Result<()> {
-        self.send(command!("XREAD"), count, block, &[&id.to_string()]).await
+        self.send(None, command!("XREAD"), (count, block), &id.to_string()).await
     }
 
-    async fn send(&mut self, mut read: Cmd, count: usize, block: Option<Duration>, after: &[&str]) -> Result<()> {
+    async fn send(
+        &mut self,
+        before: Option<Cmd>,
+        mut read: Cmd,
+        (count, block): (usize, Option<Duration>),
+        after: &str,
+    ) -> Result<()> {
         // BLOCK 0 would wait for ever.
         let millis = block.map(|block| ("BLOCK", block.as_millis().max(1) as u64));
-        read.arg("COUNT").arg(count).arg(millis).arg("STREAMS").arg(&self.streams).arg(after);
+        read.arg("COUNT").arg(count).arg(millis).arg("STREAMS").arg(&self.stream).arg(after);
         let mut bytes = Vec::new();
         let auth = self.renewals.as_mut().and_then(Renewals::take);
         auth.into_iter()
+            .chain(before)
             .chain(self.asking.then(|| command!("ASKING")))
             .for_each(|it| it.write_packed_command(&mut bytes));
         read.write_packed_command(&mut bytes);
@@ -118,10 +161,16 @@ impl Reader {
         written.map_err(|error| self.broken(format_args!("the connection was lost: {error}")))
     }
 
-    /// Moves the entries that have arrived to `out`, each with the position of its stream. Returns the bytes that the
+    /// Moves the entries that have arrived to `out`. Returns the bytes that the
     /// next entry needs at least, or `None` at the end of a reply.
-    pub(crate) fn take(&mut self, out: &mut Vec<(usize, Entry)>) -> Result<Option<usize>> {
-        match self.parser.parse(&mut self.buffer, &self.streams, out) {
+    pub(crate) fn take(&mut self, out: &mut Vec<Entry>) -> Result<Option<usize>> {
+        match self.parser.parse(&mut self.buffer, self.counting.is_some(), out) {
+            Progress::Counted(count) => {
+                let counting = self.counting.get_or_insert_default();
+                (counting.is_script_loaded, counting.trimmed) =
+                    (count.is_some(), counting.trimmed + count.unwrap_or(0));
+                self.take(out)
+            }
             Progress::Done => Ok(None),
             Progress::Needs(bytes) => {
                 self.needs = bytes;

@@ -17,6 +17,8 @@ pub(crate) enum Progress {
     Done,
     /// The buffer must grow to at least this many bytes.
     Needs(usize),
+    /// So many entries were trimmed before this read, or `None` if the script that counts them was refused.
+    Counted(Option<u64>),
     /// The reply is an error, whose text is at the start of the buffer and this long.
     Refused(usize),
     /// These bytes are no reply to a read.
@@ -29,9 +31,10 @@ use Progress::{Malformed, Needs};
 #[derive(Default)]
 pub(crate) struct Parser {
     within_reply: bool,
-    streams_left: usize,
+    has_stream: bool,
     entries_left: usize,
-    stream: usize,
+    /// Whether the script that counts trimmed entries has answered before the current reply.
+    has_had_count: bool,
     /// Spares a large entry from being scanned again with each piece.
     partial: Option<Partial>,
 }
@@ -45,22 +48,17 @@ struct Partial {
 }
 
 impl Parser {
-    /// Takes whole entries off the buffer, each with the position of its stream in `streams`, until the reply ends.
-    pub(crate) fn parse(
-        &mut self,
-        buffer: &mut BytesMut,
-        streams: &[String],
-        out: &mut Vec<(usize, Entry)>,
-    ) -> Progress {
+    /// Takes whole entries off the buffer, until the reply ends. If reads are `counted`, a script answers before each.
+    pub(crate) fn parse(&mut self, buffer: &mut BytesMut, counted: bool, out: &mut Vec<Entry>) -> Progress {
         loop {
             let step = if !self.within_reply {
-                self.reply(buffer)
+                self.reply(buffer, counted)
             } else if self.entries_left > 0 {
-                self.entry(buffer).map(|entry| out.push((self.stream, entry)))
-            } else if self.streams_left > 0 {
-                self.stream(buffer, streams)
+                self.entry(buffer).map(|entry| out.push(entry))
+            } else if self.has_stream {
+                self.stream(buffer)
             } else {
-                self.within_reply = false;
+                (self.within_reply, self.has_had_count) = (false, false);
                 Err(Progress::Done)
             };
             if let Err(progress) = step {
@@ -69,31 +67,36 @@ impl Parser {
         }
     }
 
-    fn reply(&mut self, buffer: &mut BytesMut) -> Result<(), Progress> {
+    fn reply(&mut self, buffer: &mut BytesMut, counted: bool) -> Result<(), Progress> {
         let Some(end) = buffer.iter().take(MAX_LINE).position(|&byte| byte == b'\n') else {
             return Err(if buffer.len() < MAX_LINE { Needs(buffer.len() + 1) } else { Malformed });
         };
-        if buffer[0] == b'-' {
+        if counted && !self.has_had_count && buffer[0] != b'+' {
+            self.has_had_count = true;
+            return Err(Progress::Counted(
+                Scanner::new(&buffer.split_to(end + 1)).length(b':').ok().map(|count| count as u64),
+            ));
+        } else if buffer[0] == b'-' {
             buffer.advance(1);
             return Err(Progress::Refused(end));
         }
         let line = buffer.split_to(end + 1);
-        self.streams_left = match &line[..] {
+        self.has_stream = match &line[..] {
             // The answer to AUTH or ASKING.
             b"+OK\r\n" => return Ok(()),
-            b"*-1\r\n" => 0,
-            line => Scanner::new(line).length(b'*').map_err(|_| Malformed)?,
+            b"*-1\r\n" | b"*0\r\n" => false,
+            b"*1\r\n" => true,
+            _ => return Err(Malformed),
         };
         self.within_reply = true;
         Ok(())
     }
 
-    fn stream(&mut self, buffer: &mut BytesMut, streams: &[String]) -> Result<(), Progress> {
+    fn stream(&mut self, buffer: &mut BytesMut) -> Result<(), Progress> {
         let mut scanner = Scanner::new(buffer);
-        let name = scanner.pair_head()?;
-        self.stream = streams.iter().position(|stream| stream.as_bytes() == name).ok_or(Malformed)?;
+        scanner.pair_head()?;
         self.entries_left = scanner.length(b'*')?;
-        self.streams_left -= 1;
+        self.has_stream = false;
         buffer.advance(scanner.at);
         Ok(())
     }

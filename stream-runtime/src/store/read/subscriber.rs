@@ -31,7 +31,7 @@ pub(crate) struct Subscriber(Reader);
 
 impl Subscriber {
     pub(crate) async fn open(store: &Store, subscription: Subscription, name: &str) -> Result<Self> {
-        let mut reader = super::Source::new(store, keys::slot(name)).open(Vec::new()).await?;
+        let mut reader = super::Source::new(store, keys::slot(name)).open(String::new()).await?;
         let verb = match subscription {
             Subscription::Channel => "SUBSCRIBE",
             Subscription::Pattern => "PSUBSCRIBE",

@@ -5,14 +5,10 @@ use super::parse::{Parser, Progress};
 use crate::entry::{EntryId, packed};
 use crate::store::reply::Reply;
 
-type Parsed = Vec<(usize, EntryId, Vec<(Vec<u8>, Vec<u8>)>)>;
-
-fn streams() -> [String; 2] {
-    ["orders".to_owned(), "*2\r\n".to_owned()]
-}
+type Parsed = Vec<(EntryId, Vec<(Vec<u8>, Vec<u8>)>)>;
 
 fn random_reply(rng: &mut Rng) -> Vec<u8> {
-    let names = &streams()[rng.usize(..3)..];
+    let names = &["orders", "*2\r\n"][rng.usize(..2)..][..rng.usize(..2)];
     let mut reply = if names.is_empty() { "*-1\r\n".into() } else { format!("*{}\r\n", names.len()).into_bytes() };
     for name in names {
         reply.extend(b"*2\r\n");
@@ -35,15 +31,10 @@ fn random_reply(rng: &mut Rng) -> Vec<u8> {
 
 fn by_the_redis_crate(reply: &[u8]) -> Parsed {
     let mut parsed = Vec::new();
-    for [name, entries] in Reply(redis::parse_redis_value(reply).unwrap()).items().map(Reply::parts) {
-        let stream = streams().iter().position(|stream| *stream == name.text()).unwrap();
+    for [_, entries] in Reply(redis::parse_redis_value(reply).unwrap()).items().map(Reply::parts) {
         for [id, fields] in entries.items().map(Reply::parts) {
             let items: Vec<_> = fields.items().map(|item| item.bytes().unwrap().to_vec()).collect();
-            parsed.push((
-                stream,
-                id.read().unwrap(),
-                items.chunks(2).map(|it| (it[0].clone(), it[1].clone())).collect(),
-            ));
+            parsed.push((id.read().unwrap(), items.chunks(2).map(|it| (it[0].clone(), it[1].clone())).collect()));
         }
     }
     parsed
@@ -55,10 +46,10 @@ fn by_us<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> (Progress, Parsed) {
     for piece in pieces {
         assert!(matches!(progress, Progress::Needs(_)), "{progress:?} before the end");
         buffer.extend_from_slice(piece);
-        progress = parser.parse(&mut buffer, &streams(), &mut out);
+        progress = parser.parse(&mut buffer, false, &mut out);
     }
     let owned = |(name, value): (&[u8], &[u8])| (name.to_vec(), value.to_vec());
-    (progress, out.iter().map(|(at, entry)| (*at, entry.id(), entry.stored_fields().map(owned).collect())).collect())
+    (progress, out.iter().map(|entry| (entry.id(), entry.stored_fields().map(owned).collect())).collect())
 }
 
 #[test]
@@ -87,4 +78,11 @@ fn a_bad_length_is_an_error() {
 fn the_answer_to_asking_is_passed_over() {
     assert_eq!(by_us([&b"+OK\r\n*-1\r\n"[..]]).0, Progress::Done);
     assert_eq!(by_us([&b"+OK\r\n-ERR no\r\n"[..]]).0, Progress::Refused(8));
+}
+
+#[test]
+fn the_count_of_trimmed_entries_comes_before_each_read_and_its_refusal_fails_nothing() {
+    let (mut parser, mut buffer) = (Parser::default(), BytesMut::from(":7\r\n*-1\r\n-NOSCRIPT\r\n+OK\r\n*-1\r\n"));
+    let progress = [(); 4].map(|()| parser.parse(&mut buffer, true, &mut Vec::new()));
+    assert_eq!(progress, [Progress::Counted(Some(7)), Progress::Done, Progress::Counted(None), Progress::Done]);
 }

@@ -6,7 +6,7 @@ use super::Call;
 use crate::codec::{Action, Message, When};
 use crate::entry::{DeadLetter, EntryId};
 use crate::retry::verdict::FailureRecord;
-use crate::store::{keys, millis};
+use crate::store::millis;
 
 /// A parameter of a script that the store `S` sends.
 pub(in crate::store) trait Argument<S> {
@@ -19,8 +19,6 @@ pub(in crate::store) struct Key<T>(pub(in crate::store) T);
 pub(in crate::store) struct List<'a, T>(pub(in crate::store) &'a [T]);
 /// Any bytes, such as those that `cmsgpack.unpack` takes.
 pub(in crate::store) struct Packed(pub(in crate::store) Vec<u8>);
-/// What `read_records()` takes: the names of some records, which may be of any length.
-pub(in crate::store) struct Records(pub(in crate::store) Vec<String>);
 
 /// Says what each type adds to a call. One that needs the store names that store's type after `in`.
 macro_rules! arguments {
@@ -52,7 +50,7 @@ arguments! {
     for f64: |it, call, _| call.arg(it);
     for bool: |it, call, _| call.arg(u8::from(*it));
     for Duration: |it, call, _| call.arg(millis(*it));
-    for EntryId: |it, call, _| call.arg(it.to_string());
+    for EntryId: |it, call, _| call.id(*it);
     for FailureRecord: |it, call, _| call.arg(it.stored());
     for DeadLetter: |it, call, _| it.write(|name, value| _ = call.arg(name).arg(value));
     for Action: |it, call, store| pack_action(it).add_to(call, store);
@@ -81,14 +79,6 @@ macro_rules! tuples {
 
 tuples!((A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3));
 
-impl<S> Argument<S> for Records {
-    fn add_to(&self, call: &mut Call, _: &S) {
-        let long = Vec::from_iter((1_usize..).zip(&self.0).filter(|(_, name)| name.len() > keys::MAX_KEY_BYTES));
-        self.0.iter().for_each(|name| _ = call.key(&*keys::shortened(name.as_str())));
-        call.arg(2 * long.len()).arg(long);
-    }
-}
-
 /// A message's packed fields, or the change that `change_schedule()` takes.
 fn pack_action(action: &Action) -> Packed {
     let (key, when, fields) = match action {
@@ -112,7 +102,7 @@ pub(in crate::store) fn pack_fields(message: &Message) -> Packed {
 }
 
 /// MessagePack strings, one after another.
-pub(super) fn pack<'a>(items: impl IntoIterator<Item = &'a [u8]>, about: usize) -> Packed {
+pub(in crate::store) fn pack<'a>(items: impl IntoIterator<Item = &'a [u8]>, about: usize) -> Packed {
     let mut packed = Vec::with_capacity(about + 32);
     for item in items {
         // Writing to a `Vec` cannot fail, and Redis takes no value of 4 GiB.

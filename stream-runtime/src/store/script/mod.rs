@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 
 use redis::{Arg, Cmd, ToRedisArgs};
 
-pub(super) use self::argument::{Argument, Key, List, Packed, Records, arguments, pack_fields};
+pub(super) use self::argument::{Argument, Key, List, Packed, arguments, pack, pack_fields};
 use super::reply::{FromReply, command};
 use super::{MAX_ARGUMENTS, Result, Store, keys};
 
@@ -52,14 +52,18 @@ macro_rules! library {
     (pending, $call:ident, $it:ident) => {
         $call.arg(&$it.keys.group)
     };
-    (group, $call:ident, $it:ident) => {
-        $call.key(&[&$it.keys.stream, &$it.keys.replay, &$it.keys.retry, &$it.keys.errors])
+    (room, $call:ident, $it:ident) => {{
+        let keys = &$it.keys;
+        $call.key(&[&keys.stream, &keys.times, &keys.records, &keys.copies, &keys.lanes, &keys.unlisted, &keys.losses])
+    }};
+    (old_records, $call:ident, $it:ident) => {
+        $call.arg(&$it.keys.info).arg(&$it.keys.old_dedupe)
     };
-    (keyed, $call:ident, $it:ident) => {
-        $call.key(&$it.keys.holders).key(&$it.keys.order)
+    (dedupe, $call:ident, $it:ident) => {
+        $it.terms.dedupe.add_to($call.key(&$it.keys.successes), $it)
     };
-    (turns, $call:ident, $it:ident) => {
-        $call.key(&$it.keys.turns)
+    (holders, $call:ident, $it:ident) => {
+        $call.key(&$it.keys.holders)
     };
     (cursor, $call:ident, $it:ident) => {
         $call.key(&$it.keys.cursors)
@@ -81,13 +85,16 @@ pub(super) struct Script {
 }
 
 impl Script {
+    pub(super) fn hash(&self) -> &str {
+        self.hash.get_or_init(|| redis::Script::new(self.source).get_hash().to_owned())
+    }
+
     /// Runs it by its hash, and by its text where the server does not have it.
     pub(super) async fn run<R: FromReply>(&self, call: &Call, store: &Store) -> Result<R> {
-        let hash = self.hash.get_or_init(|| redis::Script::new(self.source).get_hash().to_owned());
         let for_large_reply = self.has_large_reply.then(|| store.for_large_replies());
         let store = for_large_reply.as_ref().unwrap_or(store);
         let slot = words(&call.keys).next().map_or(0, |key| keys::slot(&String::from_utf8_lossy(key)));
-        match store.ask(slot, call.command("EVALSHA", hash)).await {
+        match store.ask(slot, call.command("EVALSHA", self.hash())).await {
             Err(error) if error.code() == "NOSCRIPT" => store.ask(slot, call.command("EVAL", self.source)).await,
             result => result,
         }
@@ -99,6 +106,8 @@ impl Script {
 pub(super) struct Call {
     keys: Cmd,
     arguments: Cmd,
+    /// Is used again for each id.
+    text: Vec<u8>,
 }
 
 fn words(command: &Cmd) -> impl Iterator<Item = &[u8]> {
@@ -116,6 +125,12 @@ impl Call {
         self
     }
 
+    fn id(&mut self, id: crate::EntryId) {
+        self.text.clear();
+        id.write_to(&mut self.text);
+        self.arguments.arg(&self.text[..]);
+    }
+
     fn command(&self, name: &str, script: &str) -> Cmd {
         let (key_count, argument_count) = (self.keys.args_iter().len(), self.arguments.args_iter().len());
         let (mut words, declared) = (words(&self.keys).chain(words(&self.arguments)), key_count.min(MAX_ARGUMENTS));
@@ -129,7 +144,7 @@ impl Call {
         let mut packed = PACKED_CALL.to_vec();
         for count in [key_count - declared, argument_count] {
             _ = rmp::encode::write_array_len(&mut packed, count as u32);
-            packed.extend(argument::pack(words.by_ref().take(count), 0).0);
+            packed.extend(pack(words.by_ref().take(count), 0).0);
         }
         command.arg(&packed[..]);
         command

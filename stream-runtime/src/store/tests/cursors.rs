@@ -59,7 +59,7 @@ fn a_turn_is_taken_only_when_it_is_free_or_overdue_and_each_death_is_counted() {
         [Some((1, 0)), Some((2, 0)), None]
     );
     assert_eq!(take("a", false, false), Some((3, 1)));
-    rig.ask("HSET @turn until 1; XADD s 3 f v");
+    rig.ask("HSET @turn ends 1; XADD s 3 f v");
     assert_eq!([take("b", false, false), take("b", true, true)], [None, Some((4, 2))]);
     assert_eq!(position(&rig), "2-0");
     rig.ask("XGROUP CREATE s g 0");
@@ -97,27 +97,30 @@ fn only_a_cancelled_run_leaves_the_next_owner_unsure() {
 }
 
 #[test]
-fn a_record_has_a_due_time_only_while_its_entry_waits() {
+fn an_entry_waits_with_its_copy_and_has_a_due_time_unless_it_is_a_suspect_that_runs() {
     let rig = Rig::with_entries(1);
     let (own, at) = taken(&rig, BEGINNING);
-    for (delay, waiting) in [(Some(HOUR), "1-0"), (None, "")] {
-        rig.go(own.write_record(at, entry_ref(1), &FailureRecord::default(), delay));
-        assert_eq!([rig.ask("ZRANGE @retry 0 -1"), rig.ask("HKEYS @errors")], [waiting, "1-0"]);
+    for (wait, room) in [(waiting(1, HOUR).wait, "1-0 due"), (None, "1-0 leased")] {
+        rig.go(own.wait(at, WaitingEntry { wait, ..waiting(1, HOUR) }, &FailureRecord::default()));
+        assert_eq!(rig.room(), room);
     }
+    rig.ask("XTRIM s MAXLEN 0");
+    assert_eq!(summary(rig.go(own.first_waiting(false))), "1-0 1");
 }
 
 #[test]
 fn passing_an_entry_twice_writes_one_dead_letter() {
     let rig = Rig::with_entries(2);
     let (own, at) = taken(&rig, BEGINNING);
-    rig.ask("XADD @replay 1 f v; XADD @replay 7 f v; XADD s 7 f v");
+    [1, 7].into_iter().for_each(|n| rig.replay(n));
+    rig.ask("XADD s 7 f v");
     for entry_ref in [entry_ref(1), entry_ref(1), replayed(1), replayed(1), replayed(7), replayed(7)] {
         assert!(!rig.go(own.is_drained()));
         rig.go(own.complete(at, entry_ref, Some(&letter(entry_ref.id.millis())), None)).unwrap();
     }
-    assert_eq!([rig.dead(), position(&rig), rig.ask("XLEN @replay")], ["1-0 1-0 7-0", "1-0", "0"]);
-    rig.go(own.complete(at, entry_ref(7), None, Some(("i", HOUR)))).unwrap();
-    assert_eq!([rig.ask("XLEN @dead"), position(&rig), rig.ask("EXISTS @dedupe=i")], ["3", "7-0", "1"]);
+    assert_eq!([rig.dead(), position(&rig), rig.room()], ["1-0 1-0 7-0", "1-0", ""]);
+    rig.go(CursorStore(rig.on_terms(DEDUPING)).complete(at, entry_ref(7), None, Some("i"))).unwrap();
+    assert_eq!([rig.ask("XLEN @dead"), position(&rig), rig.ask("ZRANGE @successes 0 -1")], ["3", "7-0", "i"]);
     assert!(rig.go(own.is_drained()));
     for harm in ["ZADD @staged 1 t", "DEL @staged; XADD @replay 8 f v", "DEL @replay {s}:cursors"] {
         rig.ask(harm);
@@ -128,16 +131,16 @@ fn passing_an_entry_twice_writes_one_dead_letter() {
 #[test]
 fn passing_an_entry_twice_adds_its_outputs_once_and_never_without_its_dedupe_record() {
     let rig = Rig::with_entries(3);
-    let ((own, at), outputs) = (taken(&rig, BEGINNING), outputs([("t", "1".into())]));
-    let pass = |entry_ref, key: Option<&'static str>| {
-        own.complete_with_outputs((at, entry_ref), (&outputs, false), key.map(|key| (key, HOUR)))
-    };
-    rig.ask("XADD @replay 7 f v");
+    let (own, at, outputs) =
+        (CursorStore(rig.on_terms(DEDUPING)), taken(&rig, BEGINNING).1, outputs([("t", "1".into())]));
+    let pass =
+        |entry_ref, key: Option<&'static str>| own.complete_with_outputs((at, entry_ref), (&outputs, false), key);
+    rig.replay(7);
     for (entry_ref, key) in [(entry_ref(1), None), (replayed(7), None), (entry_ref(2), Some("i"))] {
         assert_eq!([(); 2].map(|()| rig.go(pass(entry_ref, key))), [Some(false); 2]);
     }
-    assert_eq!([position(&rig), rig.ask("XLEN @replay"), rig.ask("EXISTS @dedupe=i")], ["2-0", "0", "1"]);
-    rig.forbid("set");
+    assert_eq!([position(&rig), rig.room(), rig.ask("ZRANGE @successes 0 -1")], ["2-0", "", "i"]);
+    rig.forbid("zremrangebyrank");
     rig.refusal(pass(entry_ref(3), Some("j")));
     assert_eq!(rig.ask("XLEN t"), "3");
 }

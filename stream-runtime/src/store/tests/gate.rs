@@ -67,18 +67,17 @@ fn a_trial_that_has_just_fallen_due_waits_for_an_entry_that_has_not_been_tried()
 #[test]
 fn a_breaker_knows_whether_any_entry_that_could_run_is_still_untried() {
     const BOTH_TRIED: &str = "ZADD @tried 0 1-0 0 2-0";
-    const REPLAYS: &str = "XADD @replay 3 f v; XREADGROUP GROUP g a STREAMS @replay >";
+    const REPLAYS: &str = "ZADD @retry 9000000000000 replay:3-0";
     const WAITS: &str = "XCLAIM s g _waiting 0 2";
     for (commands, expected) in [
         ("DEL s".to_owned(), EntriesLeft::None),
         ("XACK s g 1 2".to_owned(), EntriesLeft::None),
         ("XACK s g 1 2; XADD s 3 f v".to_owned(), EntriesLeft::Untried),
-        ("XACK s g 1 2; XADD @replay 3 f v".to_owned(), EntriesLeft::Untried),
+        (format!("XACK s g 1 2; {REPLAYS}"), EntriesLeft::Untried),
         ("ZADD @tried 0 1-0".to_owned(), EntriesLeft::Untried),
         ("ZADD @tried 0 1-0 0 9-0".to_owned(), EntriesLeft::Untried),
         (BOTH_TRIED.to_owned(), EntriesLeft::OnlyTried),
         (format!("XACK s g 1 2; {REPLAYS}; ZADD @tried 0 replay:3-0"), EntriesLeft::OnlyTried),
-        (format!("{BOTH_TRIED}; DEL @replay"), EntriesLeft::OnlyTried),
         (format!("{BOTH_TRIED} 0 replay:3-0; {REPLAYS}"), EntriesLeft::OnlyTried),
         (format!("{WAITS}; ZADD @tried 0 1-0"), EntriesLeft::OnlyTried),
         (format!("{WAITS}; ZADD @tried 0 1-0; ZADD @retry 0 2-0"), EntriesLeft::Untried),

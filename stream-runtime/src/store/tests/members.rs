@@ -14,27 +14,23 @@ fn a_group_is_created_once_and_a_vanished_one_never_beyond_its_stream() {
     ] {
         let rig = Rig::with_entries(entries);
         let joins = [position, Position::After(id(1))].map(|position| rig.go(rig.join(position)));
-        assert_eq!(
-            joins.map(|it| (it.created, it.has_replay, it.settled_up_to)),
-            [(true, true, settled_up_to), (false, true, settled_up_to)]
-        );
+        assert_eq!(joins.map(|it| (it.created, it.settled_up_to)), [(true, settled_up_to), (false, settled_up_to)]);
     }
 }
 
 #[test]
-fn noack_gets_no_replay_stream_and_a_full_server_is_joined_with_one() {
+fn a_group_is_created_on_a_full_server() {
     let rig = Rig::empty();
-    assert!(!rig.go(rig.on_terms(Terms { has_leases: false, ..TERMS }).join(Position::Latest)).has_replay);
-    assert_eq!(rig.ask("EXISTS @replay; CONFIG SET maxmemory 1; EXISTS @replay"), "0");
-    assert!(rig.go(rig.join(Position::Latest)).has_replay);
+    rig.ask("CONFIG SET maxmemory 1");
+    assert!(rig.go(rig.join(Position::Latest)).created);
 }
 
 #[test]
-fn a_consumer_leaves_only_the_streams_in_which_it_holds_nothing() {
+fn a_process_deletes_only_those_of_its_consumers_that_hold_nothing() {
     let rig = Rig::holding(1);
-    rig.ask("XGROUP CREATECONSUMER s g a:recovery; XGROUP CREATECONSUMER @replay g a");
+    rig.ask("XGROUP CREATECONSUMER s g a:recovery");
     rig.go(rig.leave());
-    assert_eq!([rig.consumer_names("s"), rig.consumer_names("@replay")], ["a", ""]);
+    assert_eq!(rig.consumer_names("s"), "a");
     rig.forbid("xpending");
     rig.go(rig.leave());
     assert_eq!(rig.consumer_names("s"), "a");
@@ -43,29 +39,30 @@ fn a_consumer_leaves_only_the_streams_in_which_it_holds_nothing() {
 #[test]
 fn tidying_deletes_only_other_consumers_that_are_silent_and_hold_nothing() {
     let rig = Rig::holding(1);
-    rig.ask("XCLAIM s g holder 0 1; XGROUP CREATECONSUMER s g silent; XGROUP CREATECONSUMER @replay g a");
+    rig.ask("XCLAIM s g holder 0 1; XGROUP CREATECONSUMER s g silent");
     rig.go(rig.remove_stale_consumers());
     assert_eq!(rig.consumer_names("s"), "a holder silent");
     rig.ask("DEL @info");
     rig.go(rig.on_terms(Terms { idle: NOW, ..TERMS }).remove_stale_consumers());
-    assert_eq!([rig.consumer_names("s"), rig.consumer_names("@replay")], ["a holder", "a"]);
+    assert_eq!(rig.consumer_names("s"), "a holder");
 }
 
 #[test]
 fn tidying_deletes_1000_consumers_at_a_time() {
     let rig = Rig::holding(0);
-    (0..1001).for_each(|n| _ = rig.ask(&format!("XGROUP CREATECONSUMER @replay g {n:04}")));
+    (0..1001).for_each(|n| _ = rig.ask(&format!("XGROUP CREATECONSUMER s g {n:04}")));
     rig.ask("DEL @info");
     rig.go(rig.on_terms(Terms { idle: NOW, ..TERMS }).remove_stale_consumers());
-    assert_eq!(rig.consumer_names("@replay"), "1000");
+    assert_eq!(rig.consumer_names("s"), "1000 a");
 }
 
 #[test]
-fn tidying_drops_only_records_of_entries_that_are_gone() {
-    let rig = Rig::holding(1);
-    rig.ask("HSET @errors 1-0 x 2-0 x 3-0 x; ZADD @retry 1 2-0; HSET @holders i 1-0 j 2-0; DEL @replay");
+fn tidying_drops_only_records_of_entries_that_were_settled_by_hand() {
+    let rig = Rig::holding(4);
+    rig.go(rig.wait(&[1, 2, 3].map(|n| waiting(n, HOUR))));
+    rig.ask("XACK s g 2; XDEL s 3; HSET @holders i 4-0 j 5-0");
     rig.go(rig.remove_stale_consumers());
-    assert_eq!([rig.sorted("HKEYS @errors"), rig.sorted("HKEYS @holders")], ["1-0 2-0", "i"]);
+    assert_eq!([rig.sorted("HKEYS @copies"), rig.sorted("HKEYS @holders")], ["1-0 3-0", "i"]);
 }
 
 #[test]

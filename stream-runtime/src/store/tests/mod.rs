@@ -9,10 +9,10 @@ mod operating;
 mod output_model;
 mod recovering;
 mod rig;
+mod room;
 mod scheduling;
 mod settling;
 mod staging;
-mod turns;
 
 pub(crate) use self::rig::{Rig, entry_ref, id};
 

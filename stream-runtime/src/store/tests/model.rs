@@ -1,18 +1,15 @@
 //! Simulated workers take turns at the real scripts, and the promises are checked in Redis after each command.
 //!
 //! Any command may be sent twice, lose its reply or come late, any worker may die, and any may take any other's
-//! entries at any time. Nothing depends on a clock, so a seed repeats its run.
+//! entries at any time. A producer trims each entry that has waited. Nothing depends on a clock, so a seed repeats its run.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 
-use super::rig::{HOUR, NOW, Rig, entry_ref, letter};
-use crate::retry::verdict::FailureRecord;
-use crate::store::group::{
-    Choice, Completion, ConsumerRole, DeadLetterRules, DedupeCheck, Lease, LeaseStatus, Pending, Taken, WAITING,
-    WaitingEntry,
-};
+use super::prelude::*;
+use crate::entry::Entry;
+use crate::retry::verdict::{FailureRecord, WaitCause};
 
 const ENTRIES: u64 = 8;
 const MAX_RETRIES: u32 = 2;
@@ -29,6 +26,8 @@ struct Held {
 enum Command {
     Read,
     TakeDue,
+    /// The time of each lease in the room runs out.
+    EndLeases,
     /// With the rows of an earlier listing.
     Claim(Vec<Pending>),
     Renew(Held),
@@ -47,7 +46,7 @@ struct Worker {
     listing: Vec<Pending>,
 }
 
-/// What Redis has for each pending entry: its owner, its delivery count, its record, and whether it has a due time.
+/// What Redis has for each pending entry: its owner, its delivery count, its failures, and whether it is in the room.
 type Rows = BTreeMap<u64, (String, u64, FailureRecord, bool)>;
 
 struct Model<'a> {
@@ -74,10 +73,10 @@ fn number(id: &str) -> u64 {
     id.trim_end_matches("-0").parse().unwrap()
 }
 
-fn as_held(taken: Taken) -> Vec<Held> {
+fn as_held(taken: Taken, is_in_room: bool) -> Vec<Held> {
     let mut held = Vec::from_iter(taken.claimed.iter().map(|claimed| Held {
         n: claimed.entry_ref.id.millis(),
-        lease: Lease { role: ConsumerRole::Recovery, deliveries: claimed.deliveries },
+        lease: Lease { role: ConsumerRole::Recovery, deliveries: claimed.deliveries, is_in_room },
         failures: claimed.record.as_ref().map_or(0, |record| record.failures),
     }));
     held.sort_by_key(|held| held.n);
@@ -86,25 +85,23 @@ fn as_held(taken: Taken) -> Vec<Held> {
 
 impl Model<'_> {
     fn list(&self) -> Vec<Pending> {
-        self.rig.go(self.rig.pending(entry_ref(0), None, NOW, 99))
+        self.rig.go(self.rig.pending(id(0), None, NOW, 99))
     }
 
     /// Sends a command to Redis, checks the promises, and returns the entries that the sender may go on with.
     fn send(&mut self, name: &str, command: &Command) -> Vec<Held> {
-        let (rig, store) = (self.rig, self.rig.consumer(name));
+        let (rig, store) =
+            (self.rig, GroupStore::new(self.rig.store.clone(), (*self.rig.keys).clone(), name, DEDUPING));
         let record = |failures, marked| FailureRecord { failures, marked, ..FailureRecord::default() };
-        let wait = |Held { n, lease, failures }, unused: bool| {
-            let record = record(failures + u32::from(!unused), false);
-            let entry = WaitingEntry {
-                entry_ref: entry_ref(n),
-                lease,
-                delay: NOW,
-                unused,
-                record: Some(&record),
-                order_key: None,
-                idempotency_key: None,
-            };
-            rig.go(store.move_to_waiting(&[entry]));
+        let wait = |Held { n, lease, .. }, cause: Option<WaitCause>, record: FailureRecord| {
+            let (entry, wait) = (Entry::new(id(n), [("f", "v")]), cause.map(|cause| (NOW, cause)));
+            let it =
+                WaitingEntry { wait, record: Some(&record), ..WaitingEntry::held(entry_ref(n), lease, Some(&entry)) };
+            let is_held = rig.go(store.wait(&[it])) == [LeaseStatus::Held];
+            if is_held && n % 2 == 0 {
+                rig.ask(&format!("XDEL s {n}"));
+            }
+            is_held
         };
         self.trace.push(format!(
             "{name}: {}",
@@ -117,46 +114,40 @@ impl Model<'_> {
                 kept.push(Held { n: self.read, lease: Lease::FIRST, failures: 0 });
             }
             Command::Read => {}
-            Command::TakeDue => kept = as_held(rig.go(store.take_due(99, 1 << 20, Choice::LongestDue)).0),
+            Command::TakeDue => {
+                kept = as_held(rig.go(store.take_due(PLENTY, HOUR, 99, Choice::LongestDue, 0.0)).taken, true)
+            }
+            Command::EndLeases => {
+                for lease in rig.go(rig.leases(99)) {
+                    rig.ask(&format!("ZADD @retry {} {}", 1_u64 << 44, lease.entry_ref));
+                }
+            }
             Command::Claim(ref rows) => {
-                kept = as_held(rig.go(store.claim(store.name(ConsumerRole::Recovery), 1 << 20, NOW, true, rows)).0)
+                kept =
+                    as_held(rig.go(store.claim(store.name(ConsumerRole::Recovery), 1 << 20, NOW, true, rows)).0, false)
             }
             Command::Renew(held) => {
                 kept.extend(
-                    (rig.go(store.renew(false, &[(entry_ref(held.n), held.lease)])) == [LeaseStatus::Held])
-                        .then_some(held),
+                    (rig.go(store.renew(&[(entry_ref(held.n), held.lease)])) == [LeaseStatus::Held]).then_some(held),
                 );
             }
             Command::Admit(held) => {
-                self.check_admission(
-                    held.n,
-                    rig.go(store.check_duplicates(&[(entry_ref(held.n), &key(held.n))], HOUR))[0],
-                );
+                self.check_admission(held.n, rig.go(store.check_duplicates(&[(entry_ref(held.n), &key(held.n))]))[0]);
                 kept.push(held);
             }
             Command::Mark(held) => {
-                kept.extend(
-                    rig.go(store.write_record(entry_ref(held.n), held.lease, &record(held.failures, true)))
-                        .then_some(held),
-                );
+                let is_held = wait(held, None, record(held.failures, true));
+                kept.extend(is_held.then_some(Held { lease: Lease { is_in_room: true, ..held.lease }, ..held }));
             }
             Command::Succeed(Held { n, .. }) => {
-                rig.go(store.complete(
-                    &[Completion { entry_ref: entry_ref(n), ticket: None, idempotency_key: Some(&key(n)) }],
-                    HOUR,
-                ));
+                rig.go(store.complete(&[Completion { entry_ref: entry_ref(n), idempotency_key: Some(&key(n)) }]));
                 self.succeeded.insert(n);
             }
-            Command::Retry(held) => wait(held, false),
-            Command::HandBack(held) => wait(held, true),
+            Command::Retry(held) => _ = wait(held, Some(WaitCause::Retry), record(held.failures + 1, false)),
+            Command::HandBack(held) => _ = wait(held, Some(WaitCause::Surplus), record(held.failures, false)),
             Command::DeadLetter(Held { n, lease, .. }) => {
-                let completion = Completion { entry_ref: entry_ref(n), ticket: None, idempotency_key: None };
-                rig.go(store.dead_letter(
-                    completion,
-                    lease,
-                    &letter(n),
-                    DeadLetterRules { is_surely_ours: true, ..DeadLetterRules::default() },
-                ));
+                let completion = Completion { entry_ref: entry_ref(n), idempotency_key: None };
+                rig.go(store.dead_letter(completion, (lease, LastCopy::default()), &letter(n), false));
             }
         }
         self.check(name, command);
@@ -174,9 +165,11 @@ impl Model<'_> {
 
     fn check(&mut self, name: &str, command: &Command) {
         let (rig, listing) = (self.rig, self.list());
-        let records = rig.go(rig.records(listing.iter().map(|row| row.entry_ref)));
-        let row = |(row, (record, due)): (Pending, (_, Option<_>))| {
-            (row.entry_ref.id.millis(), (row.owner, row.deliveries, record, due.is_some()))
+        let records = rig.go(rig.records(&Vec::from_iter(listing.iter().map(|row| row.entry_ref))));
+        let row = |(row, record): (Pending, Option<crate::store::RoomRecord>)| {
+            let in_room = record.map(|it| (it.owner, it.deliveries, it.failures, true));
+            assert_eq!(row.owner == WAITING, in_room.is_some(), "{row:?}");
+            (row.entry_ref.id.millis(), in_room.unwrap_or((row.owner, row.deliveries, FailureRecord::default(), false)))
         };
         let before = std::mem::replace(&mut self.rows, listing.into_iter().zip(records).map(row).collect());
         let dead = Vec::from_iter(rig.dead().split_whitespace().map(number));
@@ -207,24 +200,23 @@ impl Model<'_> {
                 letters + usize::from(row.is_some()) <= 1,
                 "entry {n} has two dead letters, or one while it is pending"
             );
-            assert!(
-                row.is_none_or(|(owner, .., has_due_time)| (owner == WAITING) == *has_due_time),
-                "entry {n}: {row:?}"
-            );
+
             let failures = |rows: &Rows| rows.get(&n).map(|row| row.2.failures);
             assert!(row.is_none() || failures(&before) <= failures(&self.rows), "entry {n} has got an attempt back");
         }
-        let records = rig.ask("HKEYS @errors");
-        assert!(records.split_whitespace().all(|id| self.rows.contains_key(&number(id))), "a record is left behind");
+        let in_room =
+            Vec::from_iter(self.rows.iter().filter(|(_, row)| row.3).map(|(n, _)| id(*n).to_string())).join(" ");
+        assert_eq!(["HKEYS @records", "HKEYS @copies", "ZRANGE @retry 0 -1"].map(|it| rig.sorted(it)), [&*in_room; 3]);
     }
 
     fn choose(&mut self, worker: usize, has_faults: bool) -> Command {
         let listing = self.list().into_iter().filter(|row| row.owner != WAITING).collect();
         let (Worker { held, listing: earlier, .. }, rng) = (&mut self.workers[worker], &mut self.rng);
         if held.is_empty() || rng.u8(..4) == 0 {
-            return match rng.u8(..3) {
-                0 => Command::Read,
-                1 => Command::TakeDue,
+            return match rng.u8(..7) {
+                0 | 1 => Command::Read,
+                2 | 3 => Command::TakeDue,
+                4 => Command::EndLeases,
                 _ => Command::Claim(std::mem::replace(earlier, listing)),
             };
         }
@@ -264,7 +256,7 @@ impl Model<'_> {
 
 /// Returns every command that reached Redis.
 fn run(rig: &Rig, seed: u64) -> Vec<String> {
-    rig.ask("FLUSHALL; XGROUP CREATE s g 0 MKSTREAM; XGROUP CREATE @replay g 0 MKSTREAM");
+    rig.ask("FLUSHALL; XGROUP CREATE s g 0 MKSTREAM");
     (1..=ENTRIES).for_each(|n| _ = rig.ask(&format!("XADD s {n} f v")));
     let workers = [0, 1, 2].map(|worker| Worker { name: format!("w{worker}-0"), ..Worker::default() });
     let (late, rows, read, succeeded, dead, key_holders, trace) = Default::default();
@@ -276,7 +268,7 @@ fn run(rig: &Rig, seed: u64) -> Vec<String> {
             assert!(model.trace.len() < 2000, "it does not drain");
             model.step(false);
         }
-        assert_eq!(rig.ask("EXISTS @retry @errors"), "0");
+        assert!(rig.is_room_empty());
     }));
     assert!(running.is_ok(), "seed {seed}, after {:#?}", &model.trace[model.trace.len().saturating_sub(12)..]);
     model.trace

@@ -4,23 +4,26 @@ use crate::store::admin::LetterAction;
 #[test]
 fn an_operator_hastens_only_what_waits_or_is_abandoned() {
     let rig = Rig::holding(7);
-    rig.ask("XCLAIM s g _waiting 0 1 2; XCLAIM s g b 0 4 IDLE 3600000; XCLAIM s g '' 0 5; XDEL s 6; XACK s g 7");
-    rig.ask("XADD @replay 8 f v; XREADGROUP GROUP g _waiting STREAMS @replay >");
-    rig.ask("XADD @replay 10 f v; XREADGROUP GROUP g b STREAMS @replay >");
-    rig.ask("ZADD @retry 99999999999999 1-0 99999999999999 replay:8-0 99999999999999 9-0");
-    let words = Vec::from_iter((1..=10).map(|n| rig.go(rig.retry_now(id(n), false))));
-    assert_eq!(words, ["due", "blocked", "held", "due", "due", "deleted", "absent", "due", "due", "held"]);
-    assert_eq!(rig.sorted("ZRANGEBYSCORE @retry 0 (99999999999999"), "1-0 4-0 5-0 9-0 replay:8-0");
-    assert_eq!(rig.firsts("XPENDING s g - + 9 _waiting"), "1-0 2-0 4-0 5-0");
+    rig.go(rig
+        .on_terms(ORDERED)
+        .wait(&[1, 2].map(|n| WaitingEntry { lane: Some(Lane::InOrder("k")), ..waiting(n, HOUR) })));
+    rig.ask("XCLAIM s g b 0 4 IDLE 3600000; XCLAIM s g '' 0 5; XDEL s 6; XACK s g 7");
+    rig.replay(8);
+    assert_eq!(rig.take(ORDERED, 9), "replay:8-0 1");
+    rig.replay(9);
+    let words = Vec::from_iter((1..=9).map(|n| rig.go(rig.retry_now(id(n), false))));
+    assert_eq!(words, ["due", "blocked", "held", "due", "due", "deleted", "absent", "held", "due"]);
+    let mut taken = Vec::from_iter(rig.take(ORDERED, 9).split(", ").map(str::to_owned));
+    taken.sort();
+    assert_eq!(taken, ["1-0 2", "4-0 3", "5-0 3", "replay:9-0 1"]);
 }
 
 #[test]
-fn a_letter_is_replayed_once_and_one_too_long_for_a_script_stays() {
+fn a_letter_is_replayed_once_however_many_fields_it_has() {
     let rig = Rig::empty();
-    rig.ask(&format!("XADD @dead 1 f v; XADD @dead 2 {}", "f v ".repeat(3501)));
-    assert_eq!(rig.go(rig.remove_letters(&[id(1), id(1)], LetterAction::Replay, false)).taken, 1);
-    assert!(rig.refusal(rig.remove_letters(&[id(2)], LetterAction::Replay, false)).contains("purge it"));
-    assert_eq!([rig.firsts("XRANGE @dead - +"), rig.ask("XLEN @replay")], ["2-0", "1"]);
+    rig.ask(&format!("XADD @dead 1 f v; XADD @dead 2 {}", "f v ".repeat(9000)));
+    assert_eq!(rig.go(rig.remove_letters(&[id(1), id(1), id(2)], LetterAction::Replay, false)).taken, 2);
+    assert_eq!([rig.ask("XLEN @dead"), rig.room()], ["0", "replay:1-0 due, replay:2-0 due"]);
 }
 
 #[test]
@@ -33,7 +36,7 @@ fn an_inspection_counts_deleted_entries_within_its_bytes_and_outlives_a_missing_
     assert_eq!(rig.go(rig.inspect()).deleted, 2);
     rig.ask("DEL s; SET @replay x");
     let facts = rig.go(rig.inspect());
-    assert_eq!((facts.pending, facts.wrong_types), (0, vec![rig.keys.replay.clone()]));
+    assert_eq!((facts.pending, facts.wrong_types), (0, vec![rig.keys.old_replays.clone()]));
     rig.forbid("zcard");
     assert!(rig.refusal(rig.inspect()).contains("grant this user"));
 }

@@ -1,16 +1,5 @@
 use super::prelude::*;
 
-const PLENTY: usize = 1 << 20;
-
-/// `<id> <deliveries> <last error>` of each, and then the ids of those that are lost.
-fn summary(taken: Taken) -> String {
-    let claimed = taken.claimed.into_iter();
-    let claimed =
-        claimed.map(|it| format!("{} {} {}", it.entry_ref, it.deliveries, it.record.unwrap_or_default().error));
-    let lost = taken.lost.iter().map(|entry_ref| format!("lost {entry_ref}"));
-    Vec::from_iter(claimed.map(|it| it.trim().to_owned()).chain(lost)).join(", ")
-}
-
 fn listed(owner: &str, entries: std::ops::RangeInclusive<u64>) -> Vec<Pending> {
     entries.map(|n| Pending { entry_ref: entry_ref(n), owner: owner.into(), idle: HOUR, deliveries: 1 }).collect()
 }
@@ -46,20 +35,15 @@ fn a_claimed_entry_has_the_bytes_that_were_published() {
     let message = fields.iter().fold(crate::Message::new(), |message, (name, value)| message.field(name, value));
     rig.tokio.block_on(rig.store.add("s", &[message]));
     rig.ask("XREADGROUP GROUP g a STREAMS s >");
-    let rows = rig.go(rig.pending(entry_ref(0), None, NOW, 1));
+    let rows = rig.go(rig.pending(id(0), None, NOW, 1));
     let entry = rig.go(rig.claim("a", 1, NOW, false, &rows)).0.claimed.remove(0).entry;
     assert!(entry.fields().eq(fields.iter().map(|(name, value)| (name.as_bytes(), &value[..]))));
 }
 
 #[test]
-fn a_large_claim_gives_each_entry_its_record_with_few_lookups() {
+fn a_large_claim_gives_each_entry_its_failures_of_format_1_with_few_lookups() {
     let rig = Rig::holding(1002);
-    rig.go(rig.write_record(
-        entry_ref(1002),
-        LEASE,
-        &crate::retry::verdict::FailureRecord { error: "last".into(), ..Default::default() },
-    ));
-    rig.ask("CONFIG RESETSTAT");
+    rig.ask("HSET @errors 1002-0 1~0~0~last; CONFIG RESETSTAT");
     let taken = rig.go(rig.claim("a", PLENTY, NOW, false, &listed("a", 1..=1002))).0;
     assert!(summary(taken).ends_with("1000-0 1, 1001-0 1, 1002-0 1 last"));
     let stats = rig.ask("INFO commandstats");
@@ -72,33 +56,13 @@ fn a_claim_fetches_adjacent_entries_together_and_never_one_that_it_was_not_asked
     let rig = Rig::holding(0);
     (1..=40).for_each(|n| _ = rig.ask(&format!("XADD s 1-{n} f v")));
     rig.ask("XREADGROUP GROUP g a STREAMS s >; XACK s g 1-21; CONFIG SET slowlog-log-slower-than 0");
-    let rows = rig.go(rig.pending(entry_ref(0), None, NOW, 99));
+    let rows = rig.go(rig.pending(id(0), None, NOW, 99));
     assert_eq!(rig.go(rig.claim("a", PLENTY, NOW, false, &rows)).0.claimed.len(), 39);
     let log = rig.ask("SLOWLOG GET 128");
     let mut ranges =
         Vec::from_iter(log.split("XRANGE s ").skip(1).map(|rest| Vec::from_iter(rest.split(' ').take(2)).join("..")));
     ranges.reverse();
     assert_eq!(ranges, ["1-1..1-1", "1-2..1-4", "1-5..1-11", "1-12..1-20", "1-22..1-40"]);
-}
-
-#[test]
-fn only_a_waiting_entry_is_taken_when_it_is_due() {
-    let rig = Rig::holding(7);
-    rig.ask("XCLAIM s g _waiting 0 1 5 7 JUSTID; XACK s g 3 4; XDEL s 4 5; HSET @errors 2-0 old 3-0 old");
-    rig.ask("ZADD @retry 1 1-0 2 2-0 3 3-0 4 4-0 5 5-0 99999999999999 7-0");
-    let (taken, next) = rig.go(rig.take_due(9, PLENTY, Choice::LongestDue));
-    assert_eq!((summary(taken), next > Some(HOUR)), ("1-0 2, lost 4-0, lost 5-0".into(), true));
-    assert_eq!(rig.pending_list(), "1-0 a:recovery 2, 2-0 a 1, 6-0 a 1, 7-0 _waiting 1");
-    assert_eq!([rig.ask("ZRANGE @retry 0 -1"), rig.ask("HKEYS @errors")], ["7-0", "2-0"]);
-}
-
-#[test]
-fn taking_due_entries_stops_at_its_bytes_and_keeps_the_two_streams_apart() {
-    let rig = Rig::holding(1);
-    rig.ask("XADD @replay 1 f v; XREADGROUP GROUP g _waiting STREAMS @replay >; XCLAIM s g _waiting 0 1 RETRYCOUNT 4");
-    rig.ask("ZADD @retry 1 replay:1-0 2 1-0");
-    let take = || Some(rig.go(rig.take_due(9, 1, Choice::LongestDue))).map(|(taken, next)| (summary(taken), next));
-    assert_eq!([take(), take()], [Some(("replay:1-0 2".into(), Some(NOW))), Some(("1-0 5".into(), None))]);
 }
 
 #[test]
@@ -110,18 +74,16 @@ fn only_a_waiting_entry_without_a_due_time_gets_one_again() {
 }
 
 #[test]
-fn a_survey_counts_the_holders_of_both_streams_and_outlives_a_missing_group() {
-    let rig = Rig::holding(2);
-    rig.ask(
-        "XADD @replay 1 f v; XREADGROUP GROUP g b STREAMS @replay >; XACK s g 1; ZADD @retry 1 x; ZADD @order 0 y 0 z",
-    );
-    let [plain, ordered] = [false, true]
-        .map(|ordered| rig.go(rig.on_terms(Terms { keeps_order: ordered, ..TERMS }).summarize_pending()).unwrap());
-    let holders = Vec::from_iter(plain.holders.iter().map(|it| (it.replay, &*it.name, it.pending)));
-    assert_eq!(holders, [(false, "a", 1), (true, "b", 1)]);
-    assert_eq!((plain.settled_up_to, plain.scheduled, ordered.scheduled), (id(2).previous(), 1, 3));
-    rig.ask("DEL @replay");
-    assert_eq!(rig.go(rig.summarize_pending()).unwrap().holders.len(), 1);
+fn a_survey_counts_the_holders_and_what_the_room_lacks_and_outlives_a_missing_group() {
+    let rig = Rig::holding(3);
+    rig.go(rig.wait(&[waiting(3, HOUR)]));
+    for (harm, lacks) in [("XACK s g 1", [false, false]), ("DEL @copies", [false, true]), ("DEL @retry", [true, true])]
+    {
+        rig.ask(harm);
+        let it = rig.go(rig.summarize_pending()).unwrap();
+        assert_eq!(Vec::from_iter(it.holders.iter().map(|it| (&*it.name, it.pending))), [("_waiting", 1), ("a", 1)]);
+        assert_eq!((it.settled_up_to, [it.has_stray_markers, it.needs_mending]), (id(2).previous(), lacks));
+    }
     for harm in ["XGROUP DESTROY s g; XGROUP CREATE s other 0", "DEL s"] {
         rig.ask(harm);
         assert!(rig.go(rig.summarize_pending()).is_none());

@@ -5,16 +5,21 @@ use redis::Value;
 
 use crate::TestServer;
 use crate::entry::{DeadLetter, DeadReason, Entry, EntryId};
-use crate::store::group::{ConsumerRole, EntryRef, GroupStore, Lease, Position, Terms};
+use crate::retry::verdict::WaitCause;
+use crate::store::admin::LetterAction;
+use crate::store::group::{Choice, EntryRef, GroupStore, Lane, Lease, Position, Taken, Terms, WaitingEntry};
 use crate::store::keys::Keys;
 use crate::store::reply::Reply;
 use crate::store::{Result, Store};
 
 pub(super) const HOUR: Duration = Duration::from_secs(3600);
-pub(super) const TERMS: Terms = Terms { idle: HOUR, has_leases: true, keeps_order: false };
+pub(super) const TERMS: Terms = Terms { idle: HOUR, has_leases: true, keeps_order: false, dedupe: None };
+pub(super) const DEDUPING: Terms = Terms { dedupe: Some(HOUR), ..TERMS };
+pub(super) const ORDERED: Terms = Terms { keeps_order: true, ..TERMS };
+pub(super) const PLENTY: usize = 1 << 20;
 pub(super) const NOW: Duration = Duration::ZERO;
 /// That of a first delivery to the consumer `a`.
-pub(super) const LEASE: Lease = Lease { role: ConsumerRole::Reader, deliveries: 1 };
+pub(super) const LEASE: Lease = Lease::FIRST;
 
 pub(crate) fn id(millis: u64) -> EntryId {
     EntryId::new(millis, 0)
@@ -31,6 +36,20 @@ pub(super) fn replayed(millis: u64) -> EntryRef {
 pub(super) fn letter(millis: u64) -> DeadLetter {
     let (entry, [stream, group, handler, key, error]) = (Entry::new(id(millis), [("f", "v")]), Default::default());
     DeadLetter { entry, stream, group, handler, key, reason: Some(DeadReason::Policy), error, deliveries: 1 }
+}
+
+/// A first delivery that goes to wait for a retry, without its fields.
+pub(super) fn waiting(millis: u64, delay: Duration) -> WaitingEntry<'static> {
+    WaitingEntry { wait: Some((delay, WaitCause::Retry)), ..WaitingEntry::held(entry_ref(millis), LEASE, None) }
+}
+
+/// `<id> <deliveries> <last error>` of each, and then the ids of those that are lost.
+pub(super) fn summary(taken: Taken) -> String {
+    let claimed = taken.claimed.into_iter();
+    let claimed =
+        claimed.map(|it| format!("{} {} {}", it.entry_ref, it.deliveries, it.record.unwrap_or_default().error));
+    let lost = taken.lost.iter().map(|entry_ref| format!("lost {entry_ref}"));
+    Vec::from_iter(claimed.map(|it| it.trim().to_owned()).chain(lost)).join(", ")
 }
 
 /// A server, as the consumer `a` sees it.
@@ -64,7 +83,7 @@ impl Rig {
         rig
     }
 
-    /// Every way in which `a` can stand with an entry that it read an hour ago, each with a record.
+    /// Every way in which `a` can stand with an entry that it read an hour ago.
     ///
     /// | 1 | 2 | 3 | 4 | 5 | 6 | 7 |
     /// |---|---|---|---|---|---|---|
@@ -73,7 +92,7 @@ impl Rig {
         let rig = Self::holding(7);
         rig.ask("XCLAIM s g a 0 1 3 5 IDLE 3600000 JUSTID; XCLAIM s g b 0 2 7 IDLE 3600000 JUSTID");
         rig.ask("XCLAIM s g a 0 3 IDLE 3600000 RETRYCOUNT 2 JUSTID; XACK s g 4 6; XDEL s 5 6 7");
-        (1..=7).for_each(|n| _ = rig.ask(&format!("HSET @errors {n}-0 old")));
+
         rig
     }
 
@@ -127,6 +146,40 @@ impl Rig {
     pub(crate) fn pending_list(&self) -> String {
         let row = |[id, owner, _, deliveries]: [Reply; 4]| [id, owner, deliveries].map(words).join(" ");
         Vec::from_iter(self.reply("XPENDING s g - + 999").items().map(Reply::parts).map(row)).join(", ")
+    }
+
+    /// `<ref> <the band of its score>` of each entry in the waiting room.
+    pub(crate) fn room(&self) -> String {
+        let words = self.ask("ZRANGE @retry 0 -1 WITHSCORES");
+        let band = |score: &str| (score.parse::<f64>().unwrap() / 2f64.powi(43)) as usize;
+        let names = ["old", "due", "leased", "turn", "aside", "behind"];
+        let rows = Vec::from_iter(words.split_whitespace());
+        Vec::from_iter(rows.chunks(2).map(|row| format!("{} {}", row[0], names[band(row[1])]))).join(", ")
+    }
+
+    pub(super) fn is_room_empty(&self) -> bool {
+        self.ask("EXISTS @retry @records @copies @lanes @unlisted") == "0"
+    }
+
+    /// Puts entries that `a` has read into the lanes of their order keys, due now.
+    pub(crate) fn line_up(&self, entries: &[(u64, &str)]) {
+        let entry = |&(n, key)| WaitingEntry {
+            lane: Some(Lane::InOrder(key)),
+            wait: Some((NOW, WaitCause::BehindKey)),
+            ..waiting(n, NOW)
+        };
+        self.go(self.on_terms(ORDERED).wait(&Vec::from_iter(entries.iter().map(entry))));
+    }
+
+    /// What the consumer `a` gets from the room.
+    pub(super) fn take(&self, terms: Terms, most: usize) -> String {
+        summary(self.go(self.on_terms(terms).take_due(PLENTY, HOUR, most, Choice::LongestDue, 0.0)).taken)
+    }
+
+    /// Replays a letter of this id.
+    pub(super) fn replay(&self, millis: u64) {
+        self.ask(&format!("DEL @dead; XADD @dead {millis} f v"));
+        self.go(self.remove_letters(&[id(millis)], LetterAction::Replay, false));
     }
 
     /// The first item of each row.

@@ -1,9 +1,9 @@
 //! The cases of staging that the model does not reach.
 
-use super::rig::{HOUR, NOW, Rig, entry_ref, id};
+use super::rig::{DEDUPING, HOUR, NOW, Rig, entry_ref};
 use super::scheduling::scheduled;
 use crate::codec::{Action, Message, Outputs};
-use crate::store::group::{Completion, OutputRules, RunStatus, RunWithOutputs, ticket};
+use crate::store::group::{Completion, OutputRules, RunStatus, RunWithOutputs};
 
 pub(super) fn outputs(messages: impl IntoIterator<Item = (&'static str, String)>) -> Outputs {
     let messages =
@@ -12,7 +12,7 @@ pub(super) fn outputs(messages: impl IntoIterator<Item = (&'static str, String)>
 }
 
 pub(super) fn run<'a>(entries: &[u64], outputs: &'a Outputs) -> [RunWithOutputs<'a>; 1] {
-    let completion = |n: &u64| Completion { entry_ref: entry_ref(*n), ticket: None, idempotency_key: None };
+    let completion = |n: &u64| Completion { entry_ref: entry_ref(*n), idempotency_key: None };
     [RunWithOutputs { completions: entries.iter().map(completion).collect(), outputs }]
 }
 
@@ -69,15 +69,17 @@ fn nothing_is_lost_if_a_staging_stream_is_made_anew_or_falls_behind_its_mark() {
 
 #[test]
 fn a_script_that_cannot_settle_adds_no_output() {
-    let denied = ["xack", "xdel", "xadd", "zadd", "hset", "hdel", "set"].map(|it| format!("ACL SETUSER default -{it}"));
-    let in_the_way = ["@staged", "@staging", "@staged=u", "@holders", "@replay"].map(|key| format!("SET {key} x"));
+    let denied = ["xack", "xadd", "zadd", "zrem", "hset", "hdel", "zremrangebyrank"]
+        .map(|it| format!("ACL SETUSER default -{it}"));
+    let in_the_way = ["@staged", "@staging", "@staged=u", "@holders", "@successes", "@retry", "@records", "@copies"]
+        .map(|key| format!("SET {key} x"));
     for fault in denied.iter().chain(&in_the_way).map(String::as_str).chain(["CONFIG SET maxmemory 1"]) {
         let (rig, outputs) = (Rig::holding(1), outputs([("t", "1".into()), ("u", "2".into())]));
         rig.ask(&format!("SET u in-the-way; {fault}"));
         let mut runs = run(&[1], &outputs);
         runs[0].completions[0].idempotency_key = Some("k");
-        rig.refusal(rig.complete_with_outputs(&runs, OutputRules { dedupe_window: HOUR, ..Default::default() }));
-        assert_eq!((rig.ask("EXISTS t @dedupe=k"), rig.pending_list()), ("0".into(), "1-0 a 1".into()), "{fault}");
+        rig.refusal(rig.on_terms(DEDUPING).complete_with_outputs(&runs, OutputRules::default()));
+        assert_eq!((rig.ask("EXISTS t"), rig.pending_list()), ("0".into(), "1-0 a 1".into()), "{fault}");
     }
 }
 
@@ -92,7 +94,7 @@ fn a_run_counts_only_while_all_its_entries_are_pending_or_ours_are_the_last_copi
     let refused = [status(&[1, 4], true), status(&[4], true), status(&[6], false), status(&[4, 6], true)];
     assert_eq!((refused, rig.texts("t").len()), ([PartlyPending, Late, Gone, Gone], 0));
     assert_eq!([status(&[1, 2, 3, 5, 7], false), status(&[6], true)], [Counts; 2]);
-    assert_eq!((rig.texts("t").len(), rig.pending_list(), rig.ask("EXISTS @errors")), (2, String::new(), "0".into()));
+    assert_eq!((rig.texts("t").len(), rig.pending_list()), (2, String::new()));
 }
 
 #[test]
@@ -138,7 +140,7 @@ fn an_event_is_added_once_and_never_without_its_record() {
     };
     let ids = rig.go(add(&["a", "b", "a"]));
     assert_eq!((rig.go(add(&["b", "a"])), ids[2]), (vec![ids[1], ids[0]], ids[0]));
-    rig.forbid("set");
+    rig.forbid("zadd");
     rig.refusal(add(&["c"]));
     assert_eq!(rig.ask("XLEN s"), "2");
 }
@@ -161,10 +163,10 @@ fn a_run_that_counts_writes_its_dedupe_record_even_on_a_full_server_and_a_late_o
     let mut runs = run(&[1], &outputs);
     runs[0].completions[0].idempotency_key = Some("k");
     rig.ask("CONFIG SET maxmemory 1");
-    let rules = OutputRules { dedupe_window: HOUR, frees_memory: true, last_copies: false };
+    let rules = OutputRules { frees_memory: true, last_copies: false };
     for status in [RunStatus::Counts, RunStatus::Late] {
-        assert_eq!(rig.go(rig.complete_with_outputs(&runs, rules)).0, [status]);
-        assert!(rig.ask("TTL @dedupe=k").parse::<i64>().unwrap() > 0);
+        assert_eq!(rig.go(rig.on_terms(DEDUPING).complete_with_outputs(&runs, rules)).0, [status]);
+        assert_eq!(rig.ask("ZRANGE @successes 0 -1"), "k");
     }
 }
 
@@ -178,10 +180,9 @@ fn a_replayed_entry_that_is_gone_has_been_settled() {
 }
 
 #[test]
-fn an_ordered_batch_can_be_longer_than_luas_stack() {
-    let (rig, outputs, ticket) = (Rig::holding(0), outputs([]), ticket("k", id(1)));
-    let mut runs = run(&Vec::from_iter(1..=9000), &outputs);
-    runs[0].completions.iter_mut().for_each(|completion| completion.ticket = Some(&ticket));
+fn a_batch_can_be_longer_than_luas_stack() {
+    let (rig, outputs) = (Rig::holding(0), outputs([]));
+    let runs = run(&Vec::from_iter(1..=9000), &outputs);
     assert_eq!(rig.go(rig.complete_with_outputs(&runs, Default::default())).0, [RunStatus::Gone]);
 }
 

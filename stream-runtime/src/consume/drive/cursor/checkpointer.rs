@@ -108,16 +108,11 @@ impl Checkpointer {
         self.until(|_| lock(&self.unsaved_keys).is_empty()).await;
     }
 
-    pub(super) async fn save(
-        &self,
-        store: &CursorStore,
-        dedupe_window: Duration,
-        flow: &Flow,
-    ) -> crate::store::Result<Saved> {
+    pub(super) async fn save(&self, store: &CursorStore, flow: &Flow) -> crate::store::Result<Saved> {
         let (asked, Progress { reached, owned_until, moves, .. }) = (Instant::now(), self.progress());
         let keys = lock(&self.unsaved_keys).clone();
         if !keys.is_empty() {
-            store.record_successes(&keys, dedupe_window).await?;
+            store.record_successes(&keys).await?;
             lock(&self.unsaved_keys).drain(..keys.len());
             self.answered.notify_waiters();
         }

@@ -8,6 +8,7 @@ mod runner;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use futures_util::future::BoxFuture;
 
@@ -38,10 +39,9 @@ impl Cursor {
     /// While the position moves, each save goes out as soon as the one before has returned.
     async fn save_positions(self: Arc<Self>) {
         let Self { handler, checkpointer, flow, stream, .. } = &*self;
-        let (store, dedupe_window) =
-            (CursorStore(self.context.for_heartbeats(&self.store)), handler.options.dedupe.unwrap_or_default());
+        let store = CursorStore(self.context.for_heartbeats(&self.store));
         loop {
-            let saved = until_ok!(handler, checkpointer.save(&store, dedupe_window, flow)).await;
+            let saved = until_ok!(handler, checkpointer.save(&store, flow)).await;
             stream.forwarder.wake_if(saved.has_staged_outputs);
             handler.reporter.set_gate(GateState::Paused, saved.is_paused);
             checkpointer.rest(next_tick(self.poll_interval())).await;
@@ -49,8 +49,16 @@ impl Cursor {
     }
 
     async fn watch(self: Arc<Self>) {
+        let mut next_cleanup = Instant::now();
         loop {
-            until_ok!(self.handler, self.stream.poll(&self.flow)).await;
+            let polled = until_ok!(self.handler, self.stream.poll(&self.flow)).await;
+            if polled.has_old_format && self.checkpointer.progress().owned_until.is_some() {
+                until_ok!(self.handler, self.store.migrate(true)).await;
+            }
+            if next_cleanup <= Instant::now() {
+                until_ok!(self.handler, self.stream.forget_old_records()).await;
+                next_cleanup = Instant::now() + self.store.terms.idle / 2;
+            }
             tokio::time::sleep_until(next_tick(self.poll_interval())).await;
         }
     }

@@ -66,6 +66,9 @@ impl Cursor {
         self.checkpointer.end();
         let reached = self.checkpointer.progress().reached;
         let start = reached.map_or(handler.options.start_position(), |at| Position::Again(at.position));
+        if reached.is_none() {
+            stop.unless_begun(until_ok!(handler, store.check_access())).await?;
+        }
         while !stop.has_begun() {
             let mut ask = async || {
                 let asked = Instant::now();

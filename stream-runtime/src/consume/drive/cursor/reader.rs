@@ -37,6 +37,9 @@ pub(super) async fn read(mut runner: Runner<'_>) -> End {
     if runner.is_halted {
         return cursor.ended().await;
     }
+    if let Err(end) = runner.finish_what_waits().await {
+        return end;
+    }
     let (mut source, mut limit, mut connection) = (Source::new(&group.store, group.keys.slot), ReplyLimit::new(), None);
     loop {
         let mut step = async || {
@@ -44,7 +47,7 @@ pub(super) async fn read(mut runner: Runner<'_>) -> End {
             let reading = async {
                 let mut open = match connection.take() {
                     Some(open) => open,
-                    None => Connection::new(cursor.unless_ended(source.open(vec![group.keys.stream.clone()])).await??),
+                    None => Connection::new(cursor.unless_ended(source.open(group.keys.stream.clone())).await??),
                 };
                 open.step(&mut runner, count, &mut limit).await.map(|()| connection = Some(open))
             };
@@ -67,7 +70,7 @@ pub(super) async fn read(mut runner: Runner<'_>) -> End {
 
 struct Connection {
     reader: Reader,
-    entries: Vec<(usize, Entry)>,
+    entries: Vec<Entry>,
     is_caught_up: bool,
     /// The size of the largest entry since the last step.
     largest: usize,
@@ -102,7 +105,7 @@ impl Connection {
     async fn receive(&mut self, runner: &Runner<'_>) -> Result<bool, Break> {
         loop {
             let missing_bytes = self.reader.take(&mut self.entries)?;
-            self.largest = self.entries.iter().map(|(_, entry)| entry.size()).fold(self.largest, usize::max);
+            self.largest = self.entries.iter().map(Entry::size).fold(self.largest, usize::max);
             if missing_bytes.is_none() || !self.entries.is_empty() {
                 return Ok(missing_bytes.is_some());
             }
@@ -117,8 +120,8 @@ impl Connection {
         check_gap(runner, GapSearch::Holes).await?;
         while more {
             more = self.receive(runner).await?;
-            runner.expect(self.entries.iter().map(|(_, entry)| entry).filter(|entry| entry.id() > last_run));
-            for (_, entry) in self.entries.drain(..) {
+            runner.expect(self.entries.iter().filter(|entry| entry.id() > last_run));
+            for entry in self.entries.drain(..) {
                 has_no_gap |= received == 0 && entry.id().previous() <= last_run;
                 received += 1;
                 if has_no_gap && entry.id() > last_run {
@@ -154,7 +157,7 @@ impl Connection {
             more = self.receive(runner).await?;
             first = first.or(self.entries.pop());
         }
-        Ok(first.map(|(_, entry)| entry))
+        Ok(first)
     }
 }
 

@@ -1,6 +1,5 @@
 //! Runs one entry until it has succeeded or is a dead letter. Nothing else runs while it waits for a retry.
 
-use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -15,7 +14,7 @@ use crate::consume::engine::{Job, JobId};
 use crate::consume::run::{Driver, Pipeline, event_of_settled};
 use crate::handler::Attempt;
 use crate::retry::verdict::{FailureRecord, Verdict, WaitCause};
-use crate::store::{Checkpoint, CursorOwnership, Due, EntryRef, Lease};
+use crate::store::{Checkpoint, CursorOwnership, EntryRef, Lease, WaitingEntry};
 use crate::support::lock;
 use crate::{Entry, EventKind};
 
@@ -26,7 +25,7 @@ pub(super) struct Runner<'a> {
     pub(super) cursor: &'a Cursor,
     pub(super) at: Checkpoint,
     pub(super) is_halted: bool,
-    records: HashMap<EntryRef, FailureRecord>,
+
     /// How many owners in a row have died.
     deaths: u64,
     /// How many more entries the last of them may have run without saving its position.
@@ -40,10 +39,10 @@ pub(super) struct Runner<'a> {
 
 impl<'a> Runner<'a> {
     pub(super) fn new(cursor: &'a Cursor, ownership: CursorOwnership) -> Self {
-        let CursorOwnership { checkpoint: at, deaths, halted: is_halted, records } = ownership;
+        let CursorOwnership { checkpoint: at, deaths, halted: is_halted } = ownership;
         let (unsure_entries, is_plain, (lookahead, permit, suspect_permit)) =
             (MAX_UNSAVED + 1, true, Default::default());
-        Self { cursor, at, is_halted, records, deaths, unsure_entries, lookahead, is_plain, permit, suspect_permit }
+        Self { cursor, at, is_halted, deaths, unsure_entries, lookahead, is_plain, permit, suspect_permit }
     }
 
     fn pipeline(&self) -> Pipeline<'a> {
@@ -54,9 +53,16 @@ impl<'a> Runner<'a> {
     /// Reads the idempotency keys of the entries that come next, unless one of them may be a suspect.
     pub(super) fn expect<'b>(&mut self, entries: impl Iterator<Item = &'b Entry>) {
         let handler = &self.cursor.handler;
-        if handler.options.dedupe.is_some() && self.records.is_empty() && (self.at.is_sure || self.deaths < 2) {
-            let key =
-                |entry| handler.delivery(Attempt { origin: &handler.reporter.origin, entry, number: 1, deliveries: 1 });
+        if handler.options.dedupe.is_some() && (self.at.is_sure || self.deaths < 2) {
+            let key = |entry| {
+                handler.delivery(Attempt {
+                    origin: &handler.reporter.origin,
+                    entry,
+                    number: 1,
+                    deliveries: 1,
+                    decoded: None,
+                })
+            };
             self.lookahead.expect(entries.map(|entry| (entry.id(), key(entry).idempotency_key().to_owned())));
         }
     }
@@ -75,9 +81,27 @@ impl<'a> Runner<'a> {
             Box::pin(self.replay_some()).await?;
         }
         let id = entry.id();
-        self.finish(EntryRef { replay: false, id }, entry).await?;
+        self.finish(Job::new(JobId { partition: 0, entry_ref: id.into() }, Lease::FIRST, entry, None)).await?;
         self.move_to(self.at.after(id));
         Ok(())
+    }
+
+    /// Runs the entry that an earlier owner has left in the waiting room. Its stream may no longer have it.
+    pub(super) async fn finish_what_waits(&mut self) -> Result<(), End> {
+        self.cursor.unless_ended(until_ok!(self.cursor.handler, self.cursor.store.migrate(true))).await?;
+        if let Some(job) = self.first_waiting(false).await? {
+            let id = job.entry.id();
+            self.finish(job).await?;
+            self.move_to(self.at.after(id));
+        }
+        Ok(())
+    }
+
+    async fn first_waiting(&self, is_replay: bool) -> Result<Option<Job>, End> {
+        let cursor @ Cursor { handler, store, .. } = self.cursor;
+        let mut taken = cursor.unless_ended(until_ok!(handler, store.first_waiting(is_replay))).await?;
+        taken.lost.iter().for_each(|lost| handler.reporter.emit(EventKind::Lost { id: lost.id }));
+        Ok(taken.claimed.pop().map(|claimed| Job::claimed(0, Lease::FROM_ROOM, claimed)))
     }
 
     /// For a cursor that has caught up: replays, or notes that it is past all that a dead owner may have run.
@@ -92,22 +116,19 @@ impl<'a> Runner<'a> {
 
     /// Returns whether there may be more.
     async fn replay_some(&mut self) -> Result<bool, End> {
-        let cursor = self.cursor;
         for _ in 0..REPLAYS_IN_A_ROW {
-            let first = until_ok!(cursor.handler, cursor.store.first_replay());
-            let Some(stored) = cursor.unless_ended(first).await? else { return Ok(false) };
-            self.finish(EntryRef { replay: true, id: stored.id() }, stored).await?;
+            let Some(job) = self.first_waiting(true).await? else { return Ok(false) };
+            self.finish(job).await?;
         }
         Ok(true)
     }
 
     #[inline]
-    async fn finish(&mut self, entry_ref: EntryRef, entry: Entry) -> Result<(), End> {
-        let record = if self.records.is_empty() { None } else { self.records.remove(&entry_ref) };
-        let mut job = Job::new(JobId { partition: 0, entry_ref }, Lease::FIRST, entry, record);
+    async fn finish(&mut self, mut job: Job) -> Result<(), End> {
         self.count_deliveries(&mut job);
         let dedupes = self.cursor.handler.options.dedupe.is_some();
-        self.is_plain = job.has_no_records() && !job.is_suspect() && (!dedupes || self.lookahead.skip_to(entry_ref.id));
+        self.is_plain =
+            job.has_no_records() && !job.is_suspect() && (!dedupes || self.lookahead.skip_to(job.entry.id()));
         if self.is_plain {
             let verdict = self.run(&mut job).await?;
             if let Some(key) =
@@ -179,7 +200,8 @@ impl<'a> Runner<'a> {
         if let (Some(_), Err(End::Stopped | End::Cancelled), Some(record)) =
             (self.suspect_permit.take(), result, &job.record)
         {
-            cursor.write(|| store.write_record(self.at, entry_ref, record, None)).await?;
+            let it = WaitingEntry { wait: Some((Duration::ZERO, WaitCause::Interrupted)), ..job.to_room(None) };
+            cursor.write(|| store.wait(self.at, it, record)).await?;
         }
         result
     }
@@ -190,11 +212,10 @@ impl<'a> Runner<'a> {
             (self.cursor, self.at, job.id.entry_ref, job.entry.id());
         match (&verdict, &job.record) {
             (Verdict::Acknowledge | Verdict::Duplicate, _) => {
-                let dedupe = job.idempotency_key().zip(handler.options.dedupe);
-                cursor.write(|| store.complete(at, entry_ref, None, dedupe)).await?;
+                cursor.write(|| store.complete(at, entry_ref, None, job.idempotency_key())).await?;
             }
             (Verdict::Publish(outputs), _) => {
-                let (dedupe, count) = (job.idempotency_key().zip(handler.options.dedupe), outputs.messages.len());
+                let (dedupe, count) = (job.idempotency_key(), outputs.messages.len());
                 let outputs = (&**outputs, handler.options.has_retention());
                 let has_staged = cursor.write(|| store.complete_with_outputs((at, entry_ref), outputs, dedupe)).await;
                 if has_staged == Err(End::Lost) {
@@ -207,8 +228,9 @@ impl<'a> Runner<'a> {
                 let letter = job.dead_letter(&handler.reporter.origin, reason, key);
                 cursor.write(|| store.complete(at, entry_ref, Some(&letter), None)).await?;
             }
-            (&Verdict::Wait { delay, cause: WaitCause::Retry | WaitCause::Deferred }, Some(record)) => {
-                cursor.write(|| store.write_record(at, entry_ref, record, Some(delay))).await?;
+            (&Verdict::Wait { delay, cause: cause @ (WaitCause::Retry | WaitCause::Deferred) }, Some(record)) => {
+                let it = WaitingEntry { wait: Some((delay, cause)), ..job.to_room(None) };
+                cursor.write(|| store.wait(at, it, record)).await?;
             }
             // A stop has cut the run short. The other two are for batches and for lost leases, which a cursor has not.
             (Verdict::Wait { .. } | Verdict::RunAlone | Verdict::Release, _) => return Err(End::Cancelled),
@@ -220,7 +242,9 @@ impl<'a> Runner<'a> {
     /// The due time is read from Redis again and again, since an operator may change it there.
     async fn until_due(&self, entry_ref: EntryRef) {
         let Cursor { handler, store, .. } = self.cursor;
-        while let Some((_, Some(Due::In(wait)))) = until_ok!(handler, store.records([entry_ref])).await.pop()
+        let entries = [entry_ref];
+        while let Some(wait) =
+            until_ok!(handler, store.records(&entries)).await.pop().flatten().and_then(|it| it.due_in)
             && wait > Duration::ZERO
         {
             tokio::time::sleep(wait.min(self.cursor.poll_interval())).await;
@@ -235,24 +259,24 @@ impl Driver for Runner<'_> {
         let (cursor, at) = (self.cursor, self.at);
         self.until_may_start().await?;
         self.suspect_permit = cursor.unless_ended(cursor.context.suspect_permit.acquire()).await?.ok();
-        cursor.write(|| cursor.store.write_record(at, job.id.entry_ref, marked, None)).await.map(|()| true)
+        cursor.write(|| cursor.store.wait(at, job.to_room(None), marked)).await.map(|()| true)
     }
 
     /// Only an entry that is no duplicate keeps its key, since a duplicate must not prolong that key's record.
     async fn is_duplicate(&mut self, job: &mut Job) -> Result<bool, End> {
         let cursor @ Cursor { handler, store, checkpointer, .. } = self.cursor;
-        let window = handler.options.dedupe.unwrap_or_default();
+
         if !self.is_plain {
             let keys = self.pipeline().read_keys(job);
             let Some(key) = &keys.idempotency else { return Ok(false) };
+            let key = [&**key];
             let is_duplicate =
-                Box::pin(cursor.unless_ended(until_ok!(handler, store.has_succeeded(key, window)))).await?;
+                Box::pin(cursor.unless_ended(until_ok!(handler, store.have_succeeded(&key)))).await? == [true];
             job.keys = (!is_duplicate).then_some(keys);
             return Ok(is_duplicate);
         } else if let Some(keys) = self.lookahead.question(Instant::now()) {
             let unsaved = lock(&checkpointer.unsaved_keys).clone();
-            let answers =
-                Box::pin(cursor.unless_ended(until_ok!(handler, store.have_succeeded(&keys, window)))).await?;
+            let answers = Box::pin(cursor.unless_ended(until_ok!(handler, store.have_succeeded(&keys)))).await?;
             self.lookahead.answer(answers, unsaved, Instant::now());
         }
         job.keys.get_or_insert_default().idempotency = self.lookahead.take_if_new();

@@ -27,9 +27,9 @@ pub(super) async fn admit(partition: Arc<Partition>) {
         if partition.store.terms.keeps_order {
             until_ok!(handler, check_order(&partition, &mut page, &mut has_waiting_keys)).await;
         }
-        if let Some(window) = handler.options.dedupe {
+        if handler.options.dedupe.is_some() {
             let keys = page.idempotency_keys();
-            let checks = until_ok!(handler, partition.store.check_duplicates(&keys, window)).await;
+            let checks = until_ok!(handler, partition.store.check_duplicates(&keys)).await;
             page.apply_duplicates(checks, &mut contention, Instant::now());
             let duplicates = page.0.iter().filter(|(_, verdict)| *verdict == Some(Verdict::Duplicate));
             duplicates.for_each(|(job, _)| handler.reporter.emit(EventKind::Duplicate { id: job.entry.id() }));
@@ -39,18 +39,20 @@ pub(super) async fn admit(partition: Arc<Partition>) {
 }
 
 /// Reading keys runs the codec, so a suspect's are read under its mark. A suspect that is no longer ours gets none.
-async fn read_keys(Partition { group, store, .. }: &Partition, page: &mut Page) -> Result<()> {
+async fn read_keys(partition @ Partition { group, .. }: &Partition, page: &mut Page) -> Result<()> {
     let _permit = match page.jobs().any(Job::is_suspect) {
         true => tokio::time::timeout(PERMIT_PATIENCE, group.context.suspect_permit.acquire()).await.ok(),
         false => None,
     };
     for (job, _) in page.0.iter_mut().filter(|(job, _)| job.keys.is_none()) {
-        let (entry_ref, lease) = (job.id.entry_ref, job.lease);
         if !job.is_suspect() {
             job.keys = Some(group.pipeline().read_keys(job));
-        } else if store.write_record(entry_ref, lease, &job.marked_record()).await? {
-            let keys = group.pipeline().read_keys(job);
-            job.keys = store.write_record(entry_ref, lease, job.record.get_or_insert_default()).await?.then_some(keys);
+            continue;
+        }
+        let marked = job.marked_record();
+        if partition.store_record(job, &marked).await? {
+            let (keys, record) = (group.pipeline().read_keys(job), job.record.clone().unwrap_or_default());
+            job.keys = partition.store_record(job, &record).await?.then_some(keys);
         }
     }
     Ok(())
@@ -68,7 +70,7 @@ async fn check_order(partition: &Partition, page: &mut Page, has_waiting_keys: &
             (engine.gate.epoch(*index), questions)
         });
         let (asked, check) = (Instant::now(), store.check_order(epoch, &questions, bytes).await);
-        // Followers in a lost reply are pending under our name, where only a new takeover finds them in order.
+        // Followers in a lost reply are leased to us, where only a new takeover finds them in order.
         if check.as_ref().is_err_and(|error| error.cause == Cause::Broken)
             && questions.iter().any(|it| it.most_followers > 0)
         {
@@ -77,8 +79,9 @@ async fn check_order(partition: &Partition, page: &mut Page, has_waiting_keys: &
         match check? {
             OrderCheck::NotAlone => close(),
             OrderCheck::NothingWaits => *has_waiting_keys = false,
-            OrderCheck::Answers(_) if !std::mem::replace(has_waiting_keys, true) => continue,
-            OrderCheck::Answers(answers) => {
+            OrderCheck::Answers(..) if !std::mem::replace(has_waiting_keys, true) => continue,
+            OrderCheck::Answers(answers, lost) => {
+                partition.report_lost(&lost);
                 let followers = page.apply_order(*index, &questions, answers, |job| group.pipeline().read_keys(job));
                 group.engine.with(|engine| engine.handle_followers(page, followers, asked));
             }

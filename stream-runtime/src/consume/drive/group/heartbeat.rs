@@ -38,10 +38,14 @@ async fn renew_older_than(
     }
     let mut left = &leases[..];
     while let Some(page) = left.split_off(..group.engine.with(|engine| engine.ledger.renewal_page_size(*index, left))) {
-        let (asked, answer) = (Instant::now(), store.renew(page[0].0.replay, page).await);
+        let (asked, answer) = (Instant::now(), store.renew(page).await);
         note(answer.is_ok());
         let found = page.iter().copied().zip(answer?);
         group.engine.with(|engine| engine.ledger.handle_renewed(*index, found, (asked, Instant::now())));
+    }
+    // A trimmed entry cannot be renewed in the pending list, and our copy is the last.
+    while let trimmed @ [_, ..] = &group.engine.with(|engine| engine.ledger.take_trimmed(*index))[..] {
+        store.wait(&Vec::from_iter(trimmed.iter().map(|job| job.to_room(None)))).await?;
     }
     Ok(())
 }

@@ -12,6 +12,7 @@ mod reader;
 mod recovery;
 mod settler;
 mod shared_engine;
+mod sorting;
 mod sweep;
 #[cfg(test)]
 mod tests;
@@ -121,13 +122,7 @@ impl Consumer for GroupConsumer {
     }
 
     fn leave(&self) -> BoxFuture<'_, ()> {
-        let leave = async |partition: &Arc<Partition>| {
-            _ = partition.store.leave().await;
-            if self.group.handler.options.fair_by {
-                _ = partition.store.forget_past_turns().await;
-            }
-        };
-        Box::pin(async move { _ = join_all(Vec::from_iter(self.partitions.iter().map(&leave))).await })
+        Box::pin(async { _ = join_all(Vec::from_iter(self.partitions.iter().map(|it| it.store.leave()))).await })
     }
 
     /// With NOACK, what a stop has left unfinished will not run again.

@@ -10,14 +10,14 @@ use std::time::{Duration, Instant};
 use tokio::sync::watch;
 use tokio::time::{sleep, sleep_until};
 
-use super::sweep::Sweep;
-use super::{reader, recovery};
+use super::sweep::{self, Sweep};
+use super::{reader, recovery, sorting};
 use crate::consume::drive::supervisor::Task;
 
 use super::partition::{Group, Partition};
 use crate::consume::drive::outage::until_ok;
 use crate::consume::engine::{ConnectedSince, Wakeup, safe_time};
-use crate::report::EventKind;
+
 use crate::store::{ConsumerRole, Ownership, OwnershipRequest, Result, SCRIPT_PAGE, WAITING};
 use crate::support::{STOP_PATIENCE, next_tick};
 
@@ -162,7 +162,7 @@ impl OwnedPartition {
         tokio::select! {
             () = reader::read_until(partition, std::future::pending::<()>()) => {}
             () = recovery::recover(partition) => {}
-            () = wake_blocked_keys(partition) => {}
+
             () = another_holds_entries => {}
         }
     }
@@ -177,6 +177,9 @@ async fn take_over(partition: &Partition, epoch: u64) -> Result<bool> {
         let mut others = store.summarize_pending().await?.map(|summary| summary.holders).unwrap_or_default();
         others.retain(|holder| ![store.name(ConsumerRole::Reader), WAITING, ""].contains(&&*holder.name));
         if others.is_empty() {
+            store.migrate(false).await?;
+            sweep::end_leases(partition, partition.has_inherited[ConsumerRole::Reader as usize].load(SeqCst)).await?;
+            sorting::sort_room(partition).await?;
             return Sweep::own(partition, ConsumerRole::Reader).run_to_end(partition).await.map(|()| true);
         }
         if std::mem::replace(&mut has_tried, true) {
@@ -186,19 +189,9 @@ async fn take_over(partition: &Partition, epoch: u64) -> Result<bool> {
         while !left.is_empty() {
             let adopted = store.adopt(epoch, partition.connected_for(), &left[..left.len().min(SCRIPT_PAGE)]).await?;
             let Some((emptied, lost)) = adopted else { return Ok(false) };
-            lost.iter().for_each(|lost| group.handler.reporter.emit(EventKind::Lost { id: lost.id }));
+            partition.report_lost(&lost);
             left = left.get(emptied..).unwrap_or_default();
         }
-    }
-}
-
-/// Makes sure that no key waits for ever behind an entry that somebody else has acknowledged or deleted.
-async fn wake_blocked_keys(partition: &Partition) {
-    let (handler, mut after) = (&partition.group.handler, Vec::new());
-    loop {
-        after = until_ok!(handler, partition.store.wake_blocked_keys(&after)).await;
-        let pause = if after.is_empty() { handler.options.idle / 4 } else { MAX_POLL };
-        sleep(pause.min(Duration::from_secs(2))).await;
     }
 }
 

@@ -12,11 +12,12 @@ use super::worker_count::WorkerCount;
 use crate::consume::drive::context::Context;
 use crate::consume::drive::flow::Flow;
 use crate::consume::drive::stream::ConsumedStream;
-use crate::consume::engine::{ConnectedSince, Engine, Taker};
+use crate::consume::engine::{ConnectedSince, Engine, Job, Taker};
 use crate::consume::run::Pipeline;
 use crate::delivery::Origin;
 use crate::handler::Handler;
-use crate::store::{ConsumerRole, EntryRef, GroupStore, Keys, Position, ReplyLimit, Result};
+use crate::retry::verdict::FailureRecord;
+use crate::store::{ConsumerRole, EntryRef, GroupStore, Keys, LeaseStatus, Position, ReplyLimit, Result};
 use crate::support::{Stop, lock};
 use crate::{EntryId, EventKind};
 
@@ -105,6 +106,8 @@ pub(super) struct Partition {
     pub(super) reads_in_flight: RwLock<()>,
     /// Tells the recovery that an entry may have a due time that it has not seen.
     pub(super) due_time_changed: Notify,
+    /// Tells the recovery that format 1 may have left something.
+    pub(super) has_old_format: AtomicBool,
     /// For each of our two consumer names: whether we have taken back what an earlier process left under it.
     pub(super) has_inherited: [AtomicBool; 2],
     /// The delivery counts that inherited entries had before a claim whose reply was lost.
@@ -123,6 +126,7 @@ impl Partition {
             connected: Mutex::default(),
             reads_in_flight: RwLock::default(),
             due_time_changed: Notify::new(),
+            has_old_format: true.into(),
             has_inherited: Default::default(),
             claimed_in_doubt: Mutex::default(),
         })
@@ -144,14 +148,30 @@ impl Partition {
         lock(&self.connected).connected_for(self.store.terms.idle, Instant::now())
     }
 
+    /// Stores a suspect's record in the waiting room, where it stays ours. Returns false if it no longer is.
+    pub(super) async fn store_record(&self, job: &Job, record: &FailureRecord) -> Result<bool> {
+        self.group.engine.with(|engine| engine.ledger.note_entering_room(job.id));
+        Ok(self.store.wait(&[job.to_room(Some(record))]).await? == [LeaseStatus::Held])
+    }
+
+    pub(super) fn report_lost(&self, lost: &[EntryRef]) {
+        lost.iter().for_each(|lost| self.group.handler.reporter.emit(EventKind::Lost { id: lost.id }));
+    }
+
     pub(super) fn note_settled_up_to(&self, id: EntryId) {
         *lock(&self.settled_up_to) = Some(id);
     }
 
-    /// Creates the group if it is missing. Returns whether its replay stream can be read.
-    pub(super) async fn join(&self) -> Result<bool> {
+    /// Creates the group if it is missing.
+    pub(super) async fn join(&self) -> Result<()> {
         let (Handler { options, reporter, .. }, last_seen) = (&*self.group.handler, *lock(&self.settled_up_to));
-        let joined = self.store.join(last_seen.map_or(options.start_position(), Position::Again)).await;
+        let joined = async {
+            if last_seen.is_none() && self.store.terms.has_leases {
+                self.store.check_access().await?;
+            }
+            self.store.join(last_seen.map_or(options.start_position(), Position::Again)).await
+        };
+        let joined = joined.await;
         if lock(&self.group.joining).note(self.index, joined.is_ok()) {
             reporter.started();
         }
@@ -160,6 +180,6 @@ impl Partition {
         if joined.created && last_seen.is_some() {
             reporter.emit(EventKind::GroupRecreated);
         }
-        Ok(joined.has_replay)
+        Ok(())
     }
 }

@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::sweep::Sweep;
+use super::sweep::{self, Sweep};
 use super::{reader, recovery};
 use crate::consume::drive::supervisor::Task;
 
 use super::partition::Partition;
 
+use crate::retry::verdict::WaitCause;
 use crate::store::{ConsumerRole, Lease, Pending, Result, WaitingEntry};
 
 pub(super) fn tasks(partition: &Arc<Partition>) -> Vec<Task> {
@@ -32,13 +33,18 @@ async fn recover(partition: Arc<Partition>) {
 async fn hand_back_unseen(partition: &Partition, role: ConsumerRole) -> Result<()> {
     let (unused, mut sweep) = (partition.has_inherited[role as usize].load(Relaxed), Sweep::own(partition, role));
     let due_now = |row: &Pending| {
-        let lease = Lease { role, deliveries: row.deliveries };
-        let (entry_ref, delay) = (row.entry_ref, Duration::ZERO);
-        WaitingEntry { entry_ref, lease, delay, unused, record: None, order_key: None, idempotency_key: None }
+        let (lease, cause) = (
+            Lease { role, deliveries: row.deliveries, is_in_room: false },
+            if unused { WaitCause::Halted } else { WaitCause::Interrupted },
+        );
+        WaitingEntry { wait: Some((Duration::ZERO, cause)), ..WaitingEntry::held(row.entry_ref, lease, None) }
     };
+    if role == ConsumerRole::Recovery {
+        sweep::end_leases(partition, unused).await?;
+    }
     while let Some(rows) = sweep.list_next_page(partition).await? {
         for page in rows.chunks(256) {
-            partition.store.move_to_waiting(&Vec::from_iter(page.iter().map(due_now))).await?;
+            partition.store.wait(&Vec::from_iter(page.iter().map(due_now))).await?;
         }
     }
     Ok(())

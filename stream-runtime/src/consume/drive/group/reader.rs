@@ -12,7 +12,8 @@ use super::{turns, watcher};
 use crate::consume::drive::outage::until_ok;
 use crate::consume::engine::{Job, JobId, Wakeup};
 use crate::entry::Entry;
-use crate::store::{ConsumerRole, EntryRef, Lease, Reader, Result, Source};
+use crate::report::EventKind;
+use crate::store::{ConsumerRole, Lease, Reader, Result, Source};
 use crate::support::lock;
 
 const MAX_PAGE: usize = 1024;
@@ -20,8 +21,6 @@ const LONGEST_BLOCK: Duration = Duration::from_secs(3);
 const LONGEST_NOACK_BLOCK: Duration = Duration::from_millis(500);
 /// The most reads in flight while there is a backlog. The room for entries mostly allows fewer.
 const DEPTH: usize = 16;
-/// A reader that could not get its replay stream joins the group again after this.
-const REJOIN_AFTER: Duration = Duration::from_secs(3);
 
 /// Reads until `end` completes, and then waits until Redis delivers nothing more into the connection.
 pub(super) async fn read_until(partition: &Partition, end: impl Future) {
@@ -50,8 +49,8 @@ pub(super) async fn read_until(partition: &Partition, end: impl Future) {
 
 async fn read_page<'a>(partition: &'a Partition, source: &mut Source, slot: &mut Option<Connection<'a>>) -> Result<()> {
     let connection = match slot {
-        Some(connection) if !connection.wants_to_rejoin() || !connection.in_flight.is_empty() => connection,
-        _ => {
+        Some(connection) => connection,
+        None => {
             // Rare steps are boxed, so that a reader which waits for entries takes little memory.
             let connection = slot.insert(Box::pin(Connection::open(partition, source)).await?);
             // Without room, no read will show soon that an outage is over, so connecting has to.
@@ -65,9 +64,7 @@ async fn read_page<'a>(partition: &'a Partition, source: &mut Source, slot: &mut
     if std::mem::take(&mut connection.is_new) && partition.store.terms.has_leases {
         Box::pin(Sweep::own(partition, ConsumerRole::Reader).run_to_end(partition)).await?;
     }
-    if !connection.wants_to_rejoin() {
-        connection.request().await?;
-    }
+    connection.request().await?;
     let asked = connection.entries_in_flight();
     connection.receive().await.map_err(|error| lock(&partition.reply_limit).failed(asked, error))
 }
@@ -85,33 +82,25 @@ struct Connection<'a> {
     partition: &'a Partition,
     reader: Reader,
     is_new: bool,
-    /// Set if it was opened without the replay stream.
-    rejoin_at: Option<Instant>,
+
     /// Whether the last page was full.
     has_backlog: bool,
     in_flight: VecDeque<Request<'a>>,
-    entries: Vec<(usize, Entry)>,
+    entries: Vec<Entry>,
     last_arrival: Instant,
 }
 
 impl<'a> Connection<'a> {
     async fn open(partition: &'a Partition, source: &mut Source) -> Result<Self> {
-        let Partition { store, .. } = partition;
-        let has_replay = match partition.join().await {
+        match partition.join().await {
             // The stream can be read by itself while its slot migrates.
-            Err(error) if error.wants_one_key() && lock(&partition.settled_up_to).is_some() => false,
+            Err(error) if error.wants_one_key() && lock(&partition.settled_up_to).is_some() => {}
             joined => joined?,
-        };
+        }
         watcher::poll(partition).await?;
-        let streams = [store.stream(false)].into_iter().chain(has_replay.then(|| store.stream(true)));
-        let (reader, now) = (source.open(streams.map(str::to_owned).collect()).await?, Instant::now());
-        let rejoin_at = (!has_replay && store.terms.has_leases).then(|| now + REJOIN_AFTER);
-        let (in_flight, entries, last_arrival) = (VecDeque::new(), Vec::new(), now);
-        Ok(Self { partition, reader, is_new: true, rejoin_at, has_backlog: true, in_flight, entries, last_arrival })
-    }
-
-    fn wants_to_rejoin(&self) -> bool {
-        self.rejoin_at.is_some_and(|time| time <= Instant::now())
+        let (reader, last_arrival) = (source.open(partition.store.keys.stream.clone()).await?, Instant::now());
+        let (in_flight, entries) = Default::default();
+        Ok(Self { partition, reader, is_new: true, has_backlog: true, in_flight, entries, last_arrival })
     }
 
     fn entries_in_flight(&self) -> usize {
@@ -167,9 +156,7 @@ impl<'a> Connection<'a> {
             _room: (!blocks).then_some(room),
             _in_flight,
         });
-        self.reader
-            .request((&store.keys.group, store.name(ConsumerRole::Reader), !store.terms.has_leases), count, block)
-            .await
+        self.reader.request(store, count, block).await
     }
 
     /// Gives the entries of the oldest request to the engine, piece by piece as they arrive.
@@ -178,17 +165,19 @@ impl<'a> Connection<'a> {
         let (Partition { group, index, reply_limit, .. }, mut received) = (self.partition, 0);
         loop {
             let missing_bytes = self.reader.take(&mut self.entries)?;
-            if let Some((_, last)) = self.entries.last() {
+            if let entries @ 1.. = self.reader.take_trimmed() {
+                group.handler.reporter.emit(EventKind::Trimmed { entries });
+            }
+            if let Some(last) = self.entries.last() {
                 // Without leases, an entry counts as settled once it is read.
                 if !self.partition.store.terms.has_leases {
                     self.partition.note_settled_up_to(last.id());
                     self.last_arrival = Instant::now();
                 }
                 received += self.entries.len();
-                self.partition.note_sizes(self.entries.iter().map(|(_, entry)| entry.size()));
-                let job = |(stream, entry): (usize, Entry)| {
-                    let id = JobId { partition: *index, entry_ref: EntryRef { replay: stream == 1, id: entry.id() } };
-                    Job::new(id, Lease::FIRST, entry, None)
+                self.partition.note_sizes(self.entries.iter().map(Entry::size));
+                let job = |entry: Entry| {
+                    Job::new(JobId { partition: *index, entry_ref: entry.id().into() }, Lease::FIRST, entry, None)
                 };
                 let jobs = self.entries.drain(..).map(job);
                 if request.is_for_passing {

@@ -1,5 +1,6 @@
-//! Takes entries whose retry is due, and entries that a dead worker has abandoned.
+//! Takes entries from the waiting room when they are due, and entries that a dead worker has abandoned.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
@@ -9,16 +10,28 @@ use super::partition::Partition;
 use super::sweep::{self, Sweep};
 use crate::consume::drive::outage::until_ok;
 use crate::consume::engine::Wakeup;
-use crate::store::{Choice, ConsumerRole, Result, SCRIPT_BYTES, WAITING};
+use crate::store::{Choice, ConsumerRole, Lease, Result, SCRIPT_BYTES, Taken, WAITING};
 use crate::support::lock;
+use crate::{EntryId, EventKind};
 
 const MAX_SWEEP_INTERVAL: Duration = Duration::from_secs(15);
 
 /// Never returns.
 pub(super) async fn recover(partition: &Partition) {
-    let sweep = Some(Sweep::own(partition, ConsumerRole::Recovery));
-    let mut recovery =
-        Recovery { partition, sweep, next_due: None, next_sweep: Instant::now(), is_next_due_stale: false };
+    let (sweep, now) = (Some(Sweep::own(partition, ConsumerRole::Recovery)), Instant::now());
+    // The owner of an ordered partition has ended them in its takeover.
+    let may_have_unseen_leases = !partition.store.terms.keeps_order;
+    let mut recovery = Recovery {
+        partition,
+        sweep,
+        next_due: None,
+        is_next_due_stale: false,
+        next_sweep: now,
+        may_have_unseen_leases,
+        failed_at: None,
+        migrating: None,
+        mending: None,
+    };
     loop {
         until_ok!(partition.group.handler, async { recovery.step().await.inspect_err(|_| recovery.start_over()) })
             .await;
@@ -32,21 +45,37 @@ struct Recovery<'a> {
     next_due: Option<Instant>,
     is_next_due_stale: bool,
     next_sweep: Instant,
+    may_have_unseen_leases: bool,
+    /// What has failed for us may have kept other workers from renewing their leases in the room.
+    failed_at: Option<Instant>,
+    /// Where a walk through what format 1 has left goes on, and one through the room.
+    migrating: Option<EntryId>,
+    mending: Option<String>,
 }
 
 impl Recovery<'_> {
-    /// Takes one page of due entries and one of abandoned entries, so that neither kind starves the other.
+    /// Does one page of each kind of work, so that none starves another.
     async fn step(&mut self) -> Result<()> {
+        let Partition { group, store, has_inherited, .. } = self.partition;
+        if self.may_have_unseen_leases {
+            sweep::end_leases(self.partition, has_inherited[ConsumerRole::Recovery as usize].load(Relaxed)).await?;
+            (self.may_have_unseen_leases, self.is_next_due_stale) = (false, true);
+        }
+        self.migrate().await?;
         if self.next_due.is_some_and(|due| due <= Instant::now()) {
-            self.take_due().await?;
-        } else if std::mem::take(&mut self.is_next_due_stale) {
-            let (_, wait) = self.partition.store.take_due(0, 0, Choice::LongestDue).await?;
-            self.next_due = wait.map(|wait| Instant::now() + wait);
+            let room = sweep::room_for_claim(self.partition, ConsumerRole::Recovery, usize::MAX).await;
+            let (choice, asked) = (group.engine.with(|engine| engine.gate.breaker().choice()), Instant::now());
+            let taken = self.take_due(room.grant.entries, room.grant.bytes, choice).await?;
+            sweep::deliver(self.partition, Lease::FROM_ROOM, taken, asked);
+        } else if self.is_next_due_stale {
+            self.take_due(0, 0, Choice::LongestDue).await?;
+        }
+        if let Some(from) = &self.mending {
+            let (next, is_end) = store.mend_room(from).await?;
+            (self.mending, self.is_next_due_stale) = ((!is_end).then_some(next), true);
         }
         if let Some(sweep) = &mut self.sweep {
-            if self.partition.group.engine.with(|engine| engine.queue.has_few_suspects())
-                && !sweep.step(self.partition).await?
-            {
+            if group.engine.with(|engine| engine.queue.has_few_suspects()) && !sweep.step(self.partition).await? {
                 self.sweep = None;
             }
         } else if self.next_sweep <= Instant::now() {
@@ -58,7 +87,7 @@ impl Recovery<'_> {
     /// After an error, a claim may have gone through without its reply. The next step also reserves no room, which
     /// other partitions need while this one's node is away.
     fn start_over(&mut self) {
-        (self.next_due, self.is_next_due_stale) = (None, true);
+        (self.next_due, self.may_have_unseen_leases, self.failed_at) = (None, true, Some(Instant::now()));
         self.sweep = Some(Sweep::own(self.partition, ConsumerRole::Recovery));
     }
 
@@ -67,7 +96,7 @@ impl Recovery<'_> {
         let next_sweep = if is_sweeping { now + MAX_SWEEP_INTERVAL } else { self.next_sweep };
         let until = self.next_due.map_or(next_sweep, |due| due.min(next_sweep));
         let changed = self.partition.due_time_changed.notified();
-        self.is_next_due_stale |= if self.is_next_due_stale || until <= now {
+        self.is_next_due_stale |= if self.is_next_due_stale || until <= now || self.migrating.is_some() {
             changed.now_or_never().is_some()
         } else {
             tokio::select! {
@@ -79,16 +108,32 @@ impl Recovery<'_> {
         };
     }
 
-    async fn take_due(&mut self) -> Result<()> {
-        let Partition { store, reply_limit, .. } = self.partition;
-        let room = sweep::room_for_claim(self.partition, ConsumerRole::Recovery, usize::MAX).await;
-        let (choice, asked) =
-            (self.partition.group.engine.with(|engine| engine.gate.breaker().choice()), Instant::now());
-        let answer = store.take_due(room.grant.entries, room.grant.bytes.min(SCRIPT_BYTES), choice).await;
-        let (taken, wait) = answer.map_err(|error| lock(reply_limit).failed(room.grant.entries, error))?;
-        (self.next_due, self.is_next_due_stale) = (wait.map(|wait| Instant::now() + wait), false);
-        sweep::deliver(self.partition, ConsumerRole::Recovery, taken, asked);
+    async fn migrate(&mut self) -> Result<()> {
+        let Partition { group, store, has_old_format, index, .. } = self.partition;
+        self.migrating = self.migrating.or_else(|| has_old_format.swap(false, Relaxed).then_some(EntryId::ZERO));
+        let Some(after) = self.migrating else { return Ok(()) };
+        let (moved, next) = store.migrate_page(false, after).await?;
+        (self.migrating, self.is_next_due_stale) = (next, self.is_next_due_stale || moved > 0);
+        // They have no lanes yet, and a new takeover gives them those.
+        if moved > 0 && store.terms.keeps_order {
+            group.engine.with(|engine| engine.handle_close(*index));
+        }
         Ok(())
+    }
+
+    /// With a count of 0 it only finds out when the next entry is due.
+    async fn take_due(&mut self, count: usize, bytes: usize, choice: Choice) -> Result<Taken> {
+        let Partition { group, store, reply_limit, has_old_format, .. } = self.partition;
+        let connected_for = self.partition.connected_for().min(self.failed_at.map_or(Duration::MAX, |at| at.elapsed()));
+        let answer = store.take_due(bytes.min(SCRIPT_BYTES), connected_for, count, choice, fastrand::f64()).await;
+        let due = answer.map_err(|error| if count > 0 { lock(reply_limit).failed(count, error) } else { error })?;
+        (self.next_due, self.is_next_due_stale) =
+            (due.next_due_in.map(|wait| Instant::now() + wait), due.has_old_format);
+        has_old_format.fetch_or(due.has_old_format, Relaxed);
+        if due.abandoned > 0 {
+            group.handler.reporter.emit(EventKind::Claimed { count: due.abandoned });
+        }
+        Ok(due.taken)
     }
 
     async fn plan_sweep(&mut self) -> Result<()> {
@@ -102,6 +147,7 @@ impl Recovery<'_> {
         };
         self.next_sweep = now + interval;
         self.partition.note_settled_up_to(summary.settled_up_to);
+        self.mending = self.mending.take().or(summary.needs_mending.then(|| "0".to_owned()));
         // The owner of an ordered partition has already taken all that other consumers held, in order.
         summary
             .holders

@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 use super::partition::Partition;
 use super::shared_engine::Room;
 use crate::consume::engine::{Job, JobId, allows_takeover};
-use crate::store::{ConsumerRole, EntryRef, Holder, Pending, PendingSummary, Result, SCRIPT_BYTES, Taken, WAITING};
+use crate::store::{
+    ConsumerRole, Holder, Lease, Pending, PendingSummary, Result, SCRIPT_BYTES, SCRIPT_PAGE, Taken, WAITING,
+};
 use crate::support::lock;
 use crate::{EntryId, EventKind};
 
@@ -29,38 +31,30 @@ pub(super) struct Sweep {
 /// What is still to be walked of one consumer's pending list.
 struct List {
     consumer: String,
-    after: EntryRef,
+    after: EntryId,
     /// How long that consumer's leases last.
     min_idle: Duration,
 }
 
 impl List {
-    fn new(consumer: &str, replay: bool, min_idle: Duration) -> Self {
-        Self { consumer: consumer.to_owned(), after: EntryRef { replay, id: EntryId::ZERO }, min_idle }
+    fn new(consumer: &str, min_idle: Duration) -> Self {
+        Self { consumer: consumer.to_owned(), after: EntryId::ZERO, min_idle }
     }
 }
 
 impl Sweep {
     /// Finds entries under our own name that we do not hold: those of an earlier process, or of a lost reply.
     pub(super) fn own(partition: &Partition, role: ConsumerRole) -> Self {
-        let list = |replay| List::new(partition.store.name(role), replay, Duration::ZERO);
+        let list = List::new(partition.store.name(role), Duration::ZERO);
         let finds_abandoned = !partition.has_inherited[role as usize].load(Relaxed);
-        Self {
-            role,
-            is_own: true,
-            min_idle: Duration::ZERO,
-            finds_abandoned,
-            lists: vec![list(true), list(false)],
-            found: Vec::new(),
-        }
+        Self { role, is_own: true, min_idle: Duration::ZERO, finds_abandoned, lists: vec![list], found: Vec::new() }
     }
 
-    /// Finds abandoned entries. Waiting entries are walked only if some of them have lost their due time.
+    /// Finds abandoned entries. Waiting entries are walked only if some of them have nothing in the room.
     pub(super) fn of_all_consumers(summary: PendingSummary, connected_for: Duration) -> Self {
-        let waiting: u64 = summary.holders.iter().filter(|it| it.name == WAITING).map(|it| it.pending).sum();
-        let list = |Holder { replay, name, idle, .. }| match name == WAITING {
-            true => (waiting > summary.scheduled).then(|| List::new(&name, replay, Duration::ZERO)),
-            false => allows_takeover(connected_for, idle).then(|| List::new(&name, replay, idle)),
+        let list = |Holder { name, idle, .. }| match name == WAITING {
+            true => summary.has_stray_markers.then(|| List::new(&name, Duration::ZERO)),
+            false => allows_takeover(connected_for, idle).then(|| List::new(&name, idle)),
         };
         let (lists, found) = (summary.holders.into_iter().filter_map(list).collect(), Vec::new());
         Self {
@@ -104,7 +98,7 @@ impl Sweep {
         let mut rows = partition.store.pending(after, name, min_idle, LISTING_PAGE).await?;
         self.lists.extend(rows.get(LISTING_PAGE - 1).map(|last| List {
             consumer: consumer.clone(),
-            after: last.entry_ref,
+            after: last.entry_ref.id,
             min_idle,
         }));
         let id = |row: &Pending| JobId { partition: partition.index, entry_ref: row.entry_ref };
@@ -134,7 +128,7 @@ impl Sweep {
         if self.finds_abandoned && !taken.claimed.is_empty() {
             group.handler.reporter.emit(EventKind::Claimed { count: taken.claimed.len() });
         }
-        deliver(partition, self.role, taken, asked);
+        deliver(partition, Lease { role: self.role, ..Lease::FIRST }, taken, asked);
         Ok(true)
     }
 
@@ -150,6 +144,25 @@ impl Sweep {
     }
 }
 
+/// Makes the entries due that the waiting room has leased to our name, and that we do not hold: those of an earlier process,
+/// or of a lost reply. The owner of an ordered partition also ends the leases of earlier owners.
+pub(super) async fn end_leases(Partition { group, store, index, .. }: &Partition, unused: bool) -> Result<()> {
+    let (mut leases, ours) =
+        (store.leases(usize::MAX).await?, [ConsumerRole::Reader, ConsumerRole::Recovery].map(|role| store.name(role)));
+    leases.retain(|lease| store.terms.keeps_order || ours.contains(&&*lease.owner));
+    group
+        .engine
+        .with(|engine| leases.retain(|it| !engine.ledger.holds(JobId { partition: *index, entry_ref: it.entry_ref })));
+    for page in leases.chunks(SCRIPT_PAGE) {
+        if let count @ 1.. = store.end_leases(unused, page).await?
+            && !unused
+        {
+            group.handler.reporter.emit(EventKind::Claimed { count });
+        }
+    }
+    Ok(())
+}
+
 pub(super) async fn room_for_claim(partition: &Partition, role: ConsumerRole, wanted: usize) -> Room<'_> {
     let most = wanted
         .min(partition.group.handler.options.sweep_page_size)
@@ -158,11 +171,11 @@ pub(super) async fn room_for_claim(partition: &Partition, role: ConsumerRole, wa
 }
 
 /// Gives the engine what a claim that was sent at `asked` has taken.
-pub(super) fn deliver(partition: &Partition, role: ConsumerRole, taken: Taken, asked: Instant) {
+pub(super) fn deliver(partition: &Partition, lease: Lease, taken: Taken, asked: Instant) {
     let Partition { group, reply_limit, .. } = partition;
     lock(reply_limit).received(taken.claimed.len());
     partition.note_sizes(taken.claimed.iter().map(|claimed| claimed.entry.size()));
-    taken.lost.iter().for_each(|lost| group.handler.reporter.emit(EventKind::Lost { id: lost.id }));
-    let jobs = taken.claimed.into_iter().map(|claimed| Job::claimed(partition.index, role, claimed));
+    partition.report_lost(&taken.lost);
+    let jobs = taken.claimed.into_iter().map(|claimed| Job::claimed(partition.index, lease, claimed));
     group.engine.with(|engine| engine.handle_delivery(jobs, asked, Instant::now()));
 }

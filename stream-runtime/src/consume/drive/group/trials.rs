@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use super::partition::{Group, GroupConsumer};
 use crate::consume::drive::context::poll_interval;
 use crate::consume::drive::outage::until_ok;
-use crate::consume::engine::{BreakerNews, Duty, Evidence, JobId, Wakeup};
+use crate::consume::engine::{BreakerNews, Duty, Evidence, JobId, Wakeup, weight};
 use crate::report::GateState;
 use crate::store::{BreakerAnswer, BreakerStep, EntriesLeft, Result};
 
@@ -95,11 +95,8 @@ impl GroupConsumer {
 
     /// A partition that is out of reach counts as empty, so that the others go on.
     async fn count_waiting(&self) -> u64 {
-        join_all(Vec::from_iter(self.partitions.iter().map(|it| it.store.count_waiting())))
-            .await
-            .into_iter()
-            .flatten()
-            .sum()
+        let loads = join_all(Vec::from_iter(self.partitions.iter().map(|it| it.store.measure_room()))).await;
+        loads.into_iter().flatten().map(|load| load.entries * weight(load.mean_size)).sum()
     }
 
     async fn entries_left(&self) -> Result<EntriesLeft> {

@@ -1,4 +1,4 @@
-//! For `fair_by`: keeps count of what is set aside, and removes the records of keys whose turns have passed.
+//! For `fair_by`: keeps count of what is set aside.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use tokio::time::sleep_until;
 
 use super::partition::{Group, GroupConsumer};
-use crate::consume::engine::Job;
+use crate::consume::engine::{Job, weight};
 use crate::handler::Handler;
 use crate::support::{next_tick, text};
 
@@ -26,8 +26,8 @@ pub(super) async fn keep_turns(consumer: Arc<GroupConsumer>) {
     loop {
         sleep_until(next_tick(INTERVAL)).await;
         let count = async |partition: usize| {
-            let count = consumer.partitions[partition].store.forget_past_turns().await;
-            count.map(|count| engine.with(|engine| engine.turns.handle_count(partition, count)))
+            let load = consumer.partitions[partition].store.measure_room().await;
+            load.map(|load| engine.with(|it| it.turns.handle_count(partition, load.set_aside * weight(load.mean_size))))
         };
         // One partition's outage must not keep the others from deciding, so a failure waits for the next round.
         let counted = join_all(Vec::from_iter(engine.with(|it| it.poll_turns(Instant::now())).into_iter().map(&count)));

@@ -1,6 +1,7 @@
 //! Notices what other processes and operators have done, and shows Redis that this consumer is alive.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use tokio::time::sleep_until;
@@ -25,6 +26,7 @@ pub(super) async fn watch(partition: Arc<Partition>) {
                 poll(&partition).await?;
                 if next_cleanup <= Instant::now() {
                     store.remove_stale_consumers().await?;
+                    partition.stream.forget_old_records().await?;
                     next_cleanup = Instant::now() + idle / 2;
                 }
                 Ok(())
@@ -40,7 +42,9 @@ pub(super) async fn watch(partition: Arc<Partition>) {
 }
 
 /// Passes on what the poll finds. That also measures the round trip.
-pub(super) async fn poll(Partition { group, index, stream, due_time_changed, .. }: &Partition) -> Result<()> {
+pub(super) async fn poll(
+    Partition { group, index, stream, due_time_changed, has_old_format, .. }: &Partition,
+) -> Result<()> {
     let polled = stream.poll(&group.flow).await?;
     group.engine.with(|engine| {
         engine.pace.measured_round_trip(polled.round_trip);
@@ -57,6 +61,10 @@ pub(super) async fn poll(Partition { group, index, stream, due_time_changed, .. 
             }
         }
     });
+    if polled.has_old_format {
+        has_old_format.store(true, Relaxed);
+        due_time_changed.notify_one();
+    }
     if polled.is_being_dealt {
         group.is_being_dealt.send_replace(());
     }

@@ -96,8 +96,7 @@ impl Driver for Worker<'_> {
     type Interruption = Verdict;
 
     async fn store_mark(&mut self, job: &Job, marked: &FailureRecord) -> Result<bool, Verdict> {
-        let store = &self.consumer.partitions[job.id.partition].store;
-        store.write_record(job.id.entry_ref, job.lease, marked).await.map_err(|_| AFTER_OUTAGE)
+        self.consumer.partitions[job.id.partition].store_record(job, marked).await.map_err(|_| AFTER_OUTAGE)
     }
 
     async fn server_time(&mut self, job: &Job) -> Result<u64, Verdict> {

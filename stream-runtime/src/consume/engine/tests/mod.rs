@@ -8,8 +8,8 @@ use crate::codec::Outputs;
 use crate::consume::tests::job;
 use crate::entry::Entry;
 use crate::retry::verdict::FailureRecord;
-use crate::store::group::Lease;
 use crate::store::group::LeaseStatus::{Held, Lost, Trimmed, Vanished};
+use crate::store::group::{EntryRef, Lease};
 use crate::store::tests::{entry_ref, id};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -50,26 +50,20 @@ fn wakes(engine: &mut Engine, wakeup: Wakeup) -> bool {
 
 #[test]
 fn a_success_is_a_plain_acknowledgement_unless_its_records_need_a_script() {
-    let keyed = |idempotency: Option<&str>, is_ticket_stored: bool| {
-        let keys = JobKeys {
-            idempotency: idempotency.map(Into::into),
-            lane: None,
-            stored_ticket: is_ticket_stored.then(|| "t".into()),
-        };
+    let keyed = |idempotency: Option<&str>| {
+        let keys = JobKeys { idempotency: idempotency.map(Into::into), ..JobKeys::default() };
         Job { keys: Some(Box::new(keys)), ..job(1) }
     };
     for (job, is_plain) in [
         (job(1), true),
-        (keyed(None, false), true),
-        (keyed(None, true), false),
-        (keyed(Some("i"), false), false),
-        (Job { record: Some(Box::default()), ..job(1) }, true),
-        (Job { id: JobId { partition: 0, entry_ref: EntryRef { replay: true, id: id(1) } }, ..job(1) }, false),
+        (keyed(None), true),
+        (keyed(Some("i")), false),
+        (Job { lease: Lease::FROM_ROOM, ..job(1) }, false),
     ] {
         let mut engine = engine(|options| options);
         run(&mut engine, job, Verdict::Acknowledge);
         assert!(wakes(&mut engine, if is_plain { Wakeup::Acks(0) } else { Wakeup::Settlements(0) }));
-        assert_eq!(engine.settlements[0].next_acks().map(|acks| acks.ids), is_plain.then(|| vec![id(1)]));
+        assert_eq!(engine.settlements[0].next_acks(), is_plain.then(|| vec![id(1)]));
         assert_eq!(engine.poll_settlements(0, Try::First).map(|page| page.len()), (!is_plain).then_some(1));
     }
 }
@@ -96,10 +90,10 @@ fn an_entrys_past_decides_whether_it_is_a_suspect_and_may_join_a_batch() {
 fn an_entry_and_its_bytes_are_held_until_redis_has_answered() {
     let mut engine = engine(|options| options);
     [1, 2].into_iter().for_each(|n| run(&mut engine, job(n), Verdict::Acknowledge));
-    engine.handle_acknowledged(0, &Acks { ids: vec![id(1)], ..Acks::default() }, Instant::now());
+    engine.handle_acknowledged(0, &[id(1)], Instant::now());
     assert_eq!((engine.ledger.unfinished(), engine.ledger.bytes()), (vec![id(2)], job(2).entry.size()));
     assert!(!wakes(&mut engine, Wakeup::Empty));
-    engine.handle_acknowledged(0, &Acks { ids: vec![id(2)], ..Acks::default() }, Instant::now());
+    engine.handle_acknowledged(0, &[id(2)], Instant::now());
     assert!(wakes(&mut engine, Wakeup::Empty));
     run(&mut engine, job(3), Verdict::RunAlone);
     let alone = start(&mut engine, Instant::now()).unwrap();
@@ -186,7 +180,7 @@ fn a_renewal_decides_whether_an_entry_may_still_run_and_is_the_last_copy() {
             (if asked_later { now } else { arrived - SECOND }, now),
         );
         assert_eq!(
-            [engine.ledger.is_surely_ours(job(1).id, now), start(&mut engine, now).is_some()],
+            [engine.ledger.last_copy(job(1).id, now).is_surely_ours, start(&mut engine, now).is_some()],
             [expected; 2],
             "{age} {found:?}"
         );
@@ -200,7 +194,9 @@ fn an_entry_that_was_deleted_needs_no_lease_since_nobody_else_can_get_it() {
         engine.handle_delivery([job(1)], arrived, arrived);
         engine.ledger.handle_renewed(0, [((entry_ref(1), Lease::FIRST), found)], (arrived, arrived + age * SECOND));
         let much_later = arrived + 60 * SECOND;
-        assert!(engine.ledger.is_surely_ours(job(1).id, much_later) && start(&mut engine, much_later).is_some());
+        assert!(
+            engine.ledger.last_copy(job(1).id, much_later).is_surely_ours && start(&mut engine, much_later).is_some()
+        );
     }
 }
 
@@ -239,7 +235,7 @@ fn suspects_beyond_a_limit_are_handed_back() {
 }
 
 #[test]
-fn one_script_renews_entries_of_one_stream_and_only_as_many_bytes_as_it_may_copy() {
+fn one_script_renews_leases_of_one_kind_and_only_as_many_bytes_as_it_may_copy() {
     let mut engine = engine(|options| options);
     let large = [1, 2, 3].map(|n| of_size(SCRIPT_BYTES * 2 / 5, n));
     engine.handle_delivery(large.into_iter().chain([of_size(SCRIPT_BYTES, 4), job(5)]), Instant::now(), Instant::now());
@@ -247,7 +243,10 @@ fn one_script_renews_entries_of_one_stream_and_only_as_many_bytes_as_it_may_copy
         engine.ledger.renewal_page_size(0, &Vec::from_iter(refs.iter().map(|entry_ref| (*entry_ref, Lease::FIRST))))
     };
     assert_eq!([[1, 2, 3], [4, 5, 1], [5, 1, 2]].map(|page| page_size(&page.map(entry_ref))), [2, 1, 3]);
-    assert_eq!(page_size(&[entry_ref(5), entry_ref(1), EntryRef { replay: true, id: id(9) }]), 2);
+    assert_eq!(
+        engine.ledger.renewal_page_size(0, &[(entry_ref(5), Lease::FIRST), (entry_ref(9), Lease::FROM_ROOM)]),
+        1
+    );
 }
 
 /// How many settlements each page has.

@@ -35,7 +35,7 @@ struct Stored {
     key: u8,
     place: Place,
     deliveries: u64,
-    has_ticket: bool,
+    is_in_lane: bool,
 }
 
 /// What one partition's tasks have taken out of the engine.
@@ -113,7 +113,7 @@ impl World {
             key: rng.u8(..3),
             place: Place::Unread,
             deliveries: 0,
-            has_ticket: false,
+            is_in_lane: false,
         };
         let (stored, mut decoder) = (Vec::from_iter((0..ENTRIES).map(unread)), Decoder::<Entry>::new(Fields));
         if options.order_by {
@@ -182,7 +182,7 @@ impl World {
         let is_ours = |at: usize| {
             self.engine.ledger.holds(self.id(at)) || followers.clone().any(|it| it.entry_ref == entry_ref(at as u64))
         };
-        let is_blocked = |at| self.engine.terms.keeps_order && self.earlier_of_key(at).any(|it| it.has_ticket);
+        let is_blocked = |at| self.engine.terms.keeps_order && self.earlier_of_key(at).any(|it| it.is_in_lane);
         let find = |place| {
             let is_there = |at: &usize| (self.stored[*at].partition, self.stored[*at].place) == (partition, place);
             Vec::from_iter(
@@ -244,17 +244,16 @@ impl World {
         partition: usize,
         OrderQuestion { key, ids, after, most_followers }: &OrderQuestion,
     ) -> OrderAnswer {
-        let mut answer = OrderAnswer { with_tickets: Vec::new(), followers: Vec::new(), first_waiting: None };
+        let (mut answer, mut is_moving) = (OrderAnswer { followers: Vec::new(), first_waiting: None }, after.is_some());
         for at in after.map_or(0, |id| id.millis() as usize + 1)..ENTRIES {
             let (Job { id, entry, .. }, stored) = (job(at as u64), &mut self.stored[at]);
-            let may_follow =
-                (after.is_some() || !answer.with_tickets.is_empty()) && answer.followers.len() < *most_followers;
-            if (stored.partition, &*stored.key.to_string(), stored.has_ticket) != (partition, key, true)
+            let may_follow = is_moving && answer.followers.len() < *most_followers;
+            if (stored.partition, &*stored.key.to_string(), stored.is_in_lane) != (partition, key, true)
                 || stored.place == Place::Done
             {
                 continue;
             } else if ids.contains(&entry.id()) {
-                answer.with_tickets.push(entry.id());
+                is_moving = true;
             } else if may_follow && stored.place == Place::Waiting && stored.deliveries < 2 {
                 (stored.place, stored.deliveries) = (Place::Pending, stored.deliveries + 1);
                 answer.followers.push(Claimed {
@@ -351,7 +350,7 @@ impl World {
     fn acknowledge(&mut self, partition: usize) {
         if let Some(acks) = self.poll((Wakeup::Acks(partition), 0), |engine| engine.settlements[partition].next_acks())
         {
-            acks.ids.iter().for_each(|id| self.stored[id.millis() as usize].place = Place::Done);
+            acks.iter().for_each(|id| self.stored[id.millis() as usize].place = Place::Done);
             self.engine.handle_acknowledged(partition, &acks, self.now);
         }
     }
@@ -374,7 +373,7 @@ impl World {
             } else if !is_refused
                 && (stored.place, stored.deliveries) == (Place::Pending, settlement.job.lease.deliveries)
             {
-                (stored.place, stored.has_ticket) = (Place::Waiting, true);
+                (stored.place, stored.is_in_lane) = (Place::Waiting, true);
             }
             match is_refused || is_reply_lost {
                 true => settled.refused.push(settlement),

@@ -1,15 +1,23 @@
 -- Reads why a group's runs wait, and which keys have the most entries set aside.
--- Returns {the key of its limit's throttle, 'at_rate' or 'at_limit' or nil, 1 if its breaker is open, how many entries
---   are set aside, each key and its count}.
-local gate, breaker, most_keys, RECENT = key(), key(), number(), 2500
+-- Returns {the key of its limit's throttle, 'at_rate' or 'at_limit' or nil, 1 if its breaker is open, some lanes with the
+--   count of each}.
+local gate, breaker, SAMPLES, RECENT = key(), key(), 64, 2500
 local limit, reason, time = unpack(redis.call('HMGET', gate, 'limit', 'reason', 'time'))
-local current, busiest = current_turn(), {}
 
--- A key has one entry in each turn from the current one to its last.
-local rows = current and redis.call('ZRANGE', turns, 0, most_keys - 1, 'REV', 'WITHSCORES') or {}
-for at = 1, #rows, 2 do
-  local count = rows[at + 1] - current + 1
-  if count > 0 then append(append(busiest, rows[at]), count) end
+local counts, is_counted = {}, {}
+local function count(member)
+  local lane = member and member:match('^(t.*)%u%d+-%u%d+$')
+  if lane and not is_counted[lane] then
+    is_counted[lane] = append(append(counts, lane), redis.call('ZLEXCOUNT', lanes, '(' .. lane, '(' .. lane .. '~'))
+  end
+  return lane
 end
-local is_recent = now() - (tonumber(time) or 0) < RECENT
-return {limit, is_recent and reason, redis.call('EXISTS', breaker), current and count_set_aside() or 0, busiest}
+-- Evenly spaced samples find each lane that has more than a sixty-fourth of the entries, and the first lanes fill the list.
+local members, lane = redis.call('ZCARD', lanes), 't'
+for sample = 0, math.min(members, SAMPLES) - 1 do
+  local rank = math.floor(sample * members / math.min(members, SAMPLES))
+  count(redis.call('ZRANGE', lanes, rank, rank)[1])
+  lane = lane and count(redis.call('ZRANGE', lanes, '(' .. lane .. (lane == 't' and '' or '~'), '+', 'BYLEX', 'LIMIT', 0, 1)[1])
+end
+
+return {limit, now() - (tonumber(time) or 0) < RECENT and reason, redis.call('EXISTS', breaker), counts}

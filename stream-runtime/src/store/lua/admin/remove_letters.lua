@@ -1,13 +1,13 @@
 -- Replays, purges or only counts dead letters that are still there. It spares those that a group or a cursor on the
 -- dead-letter stream has pending or unread.
-local dead, cursors, replay, action, is_forced = key(), key(), key(), argument(), number() == 1
+local dead, cursors, action, is_forced = key(), key(), argument(), number() == 1
 if redis.call('EXISTS', dead) == 0 then return {0, 0, {}} end
 
 local readers, taken, spared, holders = {}, 0, 0, {}
 if not is_forced then
   for _, row in ipairs(redis.call('XINFO', 'GROUPS', dead)) do
-    local group = as_table(row)
-    append(readers, {kind = 'group', name = group.name, position = group['last-delivered-id'], pending = group.pending})
+    local it = as_table(row)
+    append(readers, {kind = 'group', name = it.name, position = it['last-delivered-id'], pending = it.pending})
   end
   for name, position in pairs(as_table(redis.call('HGETALL', cursors))) do
     append(readers, {kind = 'cursor', name = name, position = position, pending = 0})
@@ -26,21 +26,23 @@ local function is_needed(id)
   return is_held
 end
 
-local function move(id)
-  local letter = redis.call('XRANGE', dead, id, id)[1]
-  -- No letter of ours is this long, and passing on 8,000 values crashes Redis 6.2.
-  if letter and #letter[2] > 7000 then return false end
-  if letter then redis.call('XADD', replay, '*', unpack(letter[2])) end
-  return true
+-- A replayed letter waits in the room like any other entry, under the id that it had as a letter.
+local function replay(id)
+  local stored = redis.call('XRANGE', dead, id, id)[1]
+  if stored then enter_unlisted('replay:' .. id, DUE + now(), 'replay', '', pack(stored[2])) end
 end
 
+-- A script does not roll back, so a key of the wrong type has to fail before a letter is copied.
+if action == 'replay' then
+  redis.call('ZSCORE', times, '')
+  redis.call('ZSCORE', unlisted, '')
+end
 while has_more_arguments() do
   local id = argument()
   if is_needed(id) then
     spared = spared + 1
-  elseif action == 'replay' and not move(id) then
-    return redis.error_reply('ERR letter ' .. id .. ' has too many fields; purge it')
   else
+    if action == 'replay' then replay(id) end
     taken = taken + (action == 'count' and 1 or redis.call('XDEL', dead, id))
   end
 end

@@ -1,28 +1,27 @@
--- Makes one pending entry due now.
+-- Makes one pending or waiting entry due now.
 -- Returns 'due', or why not: 'absent', 'deleted', 'blocked' (behind its order key) or 'held' (by a live worker).
-local id, is_forced, time = argument(), number() == 1, now()
-local ref = pending(main, id) and id or 'replay:' .. id
-local stream = locate(ref)
-local row = pending(stream, id)
+local id, is_forced = argument(), number() == 1
+local row = pending(id)
+local ref = (row or score_of(id)) and id or 'replay:' .. id
+local score, record = score_of(ref), redis.call('HMGET', records, ref)[1]
+local deliveries, owner, cause, lane, size, failures = open_record(record)
+if not row and not score then return 'absent' end
+if redis.call('HEXISTS', copies, ref) == 0 and not is_replay(ref) and not exists(id) then return 'deleted' end
 pass_memory_limit()
 
-if not row then
-  -- What a cursor retries has a due time, and is not pending.
-  for _, waiting in ipairs({id, 'replay:' .. id}) do
-    if redis.call('ZSCORE', retry, waiting) then
-      redis.call('ZADD', retry, time, waiting)
-      return 'due'
-    end
-  end
-  return 'absent'
-end
-if not exists(stream, id) then return 'deleted' end
-if row[2] == WAITING then
-  if not redis.call('ZSCORE', retry, ref) then return 'blocked' end
-elseif row[2] ~= '' and not is_forced and row[3] < idle_of(row[2], 0) then
+if row and row[2] ~= WAITING then
+  if row[2] ~= '' and not is_forced and row[3] < idle_of(row[2], 0) then return 'held' end
+  redis.call('XCLAIM', main, group, WAITING, 0, id, 'JUSTID')
+  deliveries, cause = math.min(row[4], 1e9), 'interrupted'
+elseif not score or score >= BEHIND_KEY then
+  return 'blocked'
+elseif score >= TURN or score < DUE then
+  -- An entry that is set aside keeps its turn, and one of format 1 its form.
+  if score < DUE then redis.call('ZADD', times, 'LT', now(), ref) end
+  return 'due'
+elseif owner ~= '' and not is_forced and score > LEASED + now() then
   return 'held'
 end
--- An entry that is set aside has a negative score, and keeps its turn.
-redis.call('ZADD', retry, 'LT', time, ref)
-redis.call('XCLAIM', stream, group, WAITING, 0, id, 'JUSTID')
+redis.call('HSET', records, ref, pack(deliveries, '', cause, lane, size, failures))
+redis.call('ZADD', times, 'LT', DUE + now(), ref)
 return 'due'

@@ -18,7 +18,7 @@ local function record_gap(after, before, is_certain, entries)
   gap = table.concat({now(), after, before or '-', is_certain and 1 or 0, entries or '-'}, ' ')
   redis.call('LPUSH', gaps, gap)
   redis.call('LTRIM', gaps, 0, 99)
-  redis.call('DEL', errors, retry)
+  
   if halts(halts_at, is_certain) then redis.call('HSET', ownership, 'halted', is_certain and 1 or 'possible') end
   return halts(halts_at, is_certain)
 end

@@ -1,4 +1,3 @@
 -- Checks that the cursor has nothing left to run, replay or forward.
-local at = position()
-if redis.call('EXISTS', key()) == 1 then return 0 end
-return (at and not first_after(main, at) and redis.call('XLEN', replay) == 0) and 1 or 0
+local at, staged, old_replays = position(), key(), key()
+return (at and not first_after(main, at) and redis.call('EXISTS', staged, times) + redis.call('XLEN', old_replays) == 0) and 1 or 0

@@ -1,6 +1,6 @@
 -- Takes the ownership of a cursor, and creates the cursor if it is missing.
--- Returns {{epoch, position, entries read, deaths, 1 if halted}, the records}, or nil if another process owns it.
-local gaps, info, connected, was_owner = key(), key(), number(), number() == 1
+-- Returns {epoch, position, entries read, deaths, 1 if halted}, or nil if another process owns it.
+local gaps, connected, was_owner = key(), number(), number() == 1
 local halts_at, start, again = argument(), argument(), number() == 1
 if group_info(main, group) then
   return redis.error_reply('ERR a consumer group of this stream has the name of this cursor; rename the cursor')
@@ -17,7 +17,8 @@ if halted and not halts(halts_at, halted ~= 'possible') then
   redis.call('LTRIM', gaps, 1, -1)
 end
 
-if not position() then place(again and is_before(bounds().last, start) and '0-0' or start) end
+if not position() then place_cursor(again and is_before(bounds().last, start) and '0-0' or start) end
+note_format(false)
 redis.call('HSET', info, unpack(remaining()))
 local read, deaths, is_halted = unpack(redis.call('HMGET', ownership, 'read', 'deaths', 'halted'))
-return {{epoch, position(), tonumber(read) or false, deaths or 0, is_halted and 1 or 0}, redis.call('HGETALL', errors)}
+return {epoch, position(), tonumber(read) or false, deaths or 0, is_halted and 1 or 0}

@@ -1,2 +1,2 @@
--- Finds out which idempotency keys have succeeded within the window.
-return (select(2, read_records(number())))
+-- Finds out which idempotency keys have succeeded within the window. It gives nil for the others.
+return have_succeeded(remaining())

@@ -1,34 +1,35 @@
--- Lets each entry hold its idempotency key, unless that key has succeeded or another pending entry holds it.
+-- Lets each entry hold its idempotency key, unless that key has succeeded or another unsettled entry holds it.
 -- Returns for each entry 0 if it may run, -1 if its key has succeeded, or else how many ms to wait for the holder.
-local refs, verdicts, taken, writes = list(), {}, {}, {}
-local records, done = read_records(number())
-local held = call_for(records, {'HMGET', holders})
+local refs, keys, verdicts, taken, writes = list(), remaining(), {}, {}, {}
+local done, fields = have_succeeded(keys), holder_fields(keys)
+local held = redis.call('EXISTS', holders) == 1 and call_for(fields, {'HMGET', holders}) or {}
 
 -- Very many copies may ask about one holder, so it is looked up once.
 local waits = {}
 local function wait_for(holder)
   if waits[holder] == nil then
-    local row, due = pending(locate(holder)), redis.call('ZSCORE', retry, holder)
+    local score = score_of(holder)
+    local row = not score and not is_replay(holder) and pending(holder)
     -- A holder that waits behind its order key may be waiting for the very entry that asks, so it counts for nothing.
-    local can_run = row and (due or row[2] ~= WAITING)
-    waits[holder] = can_run and math.max(200, math.min(5000, due and due - now() or 0)) or false
+    local can_run = score and score < BEHIND_KEY or row and row[2] ~= WAITING
+    local due_in = score and score >= DUE and score < LEASED and score - DUE - now() or 0
+    waits[holder] = can_run and math.max(200, math.min(5000, due_in)) or false
   end
   return waits[holder]
 end
 
 for at = 1, #refs do
-  local ref, record = refs[at], records[at]
-  local holder = taken[record] or held[at]
+  local ref, field = refs[at], fields[at]
+  local holder = taken[field] or held[at]
   if done[at] then
     verdicts[at] = -1
   elseif holder and holder ~= ref and wait_for(holder) then
     verdicts[at] = wait_for(holder)
   else
     local last = #writes
-    verdicts[at], taken[record], writes[last + 1], writes[last + 2] = 0, ref, record, ref
+    verdicts[at], taken[field], writes[last + 1], writes[last + 2] = 0, ref, field, ref
   end
 end
-
 pass_memory_limit()
 call_for(writes, {'HSET', holders})
 return verdicts

@@ -17,7 +17,7 @@ local function record(name, since, lease)
   redis.call('HSET', candidates, name, string.format('%016d %d %d', since, now() + lease, lease))
 end
 if not leaving then record(owner, started_at, idle) end
-local living, names = {}, {}
+local living, names, is_closed_to_format_1 = {}, {}, redis.call('HMGET', ownership, 'until')[1] == FOR_GOOD
 for name, stored in pairs(as_table(redis.call('HGETALL', candidates))) do
   local since, expiry, lease = stored:match('(%d+) (%d+) ?(%d*)')
   lease = tonumber(lease)
@@ -26,7 +26,7 @@ for name, stored in pairs(as_table(redis.call('HGETALL', candidates))) do
   if not since or (tonumber(expiry) < now() and may_take_over(connected, lease or idle)) then
     redis.call('HDEL', candidates, name)
     announce_change()
-  else
+  elseif lease or not is_closed_to_format_1 then
     local rank = since .. redis.sha1hex(name)
     names[rank] = name
     append(living, rank)

@@ -1,49 +1,88 @@
--- Claims waiting entries that are due. Those that `fair_by` has set aside have negative scores, and share the page with
--- the retries.
--- Returns {the rows of `deliver.lua`, the ms until the next entry is due or nil}.
-local tried, count, choice, luck, time, taken = key(), number(), argument(), number(), now(), {}
-local due_refs = redis.call('ZRANGEBYSCORE', retry, 0, time, 'LIMIT', 0, count)
+-- Leases entries of the room that are due, or whose lease has ended. Those whose turn has come share the page with them.
+-- Returns {the rows, how many were abandoned, the ms until the next is due or nil, 1 if format 1 has left entries}.
+local tried, connected, count, choice, luck = key(), number(), number(), argument(), number()
+local consumer, time = ours.consumer .. ':recovery', now()
+
+-- No entry waits behind its key once the group has ceased to keep order.
+local freed = ours.mode == 'ordered' and {} or redis.call('ZRANGE', times, BEHIND_KEY, '+inf', 'BYSCORE', 'LIMIT', 0, 1000, 'WITHSCORES')
+for at = 1, #freed, 2 do freed[at], freed[at + 1] = freed[at + 1] - BEHIND_KEY + DUE, freed[at] end
+pass_memory_limit()
+call_for(freed, {'ZADD', times})
+
+-- Goes round the lanes whose turn has come, as often as it takes to fill the page.
+local function in_turns(most)
+  local refs = scored(TURN, SET_ASIDE - 1, most)
+  local heads, followers = #refs, {}
+  if heads == 0 or heads == most then return refs end
+  for at, record in ipairs(call_for(refs, {'HMGET', records})) do
+    local lane = select(4, open_record(record))
+    followers[at] = lane ~= '' and refs_in(lane, math.ceil(most / heads) - 1, refs[at]) or {}
+  end
+  for round = 1, math.ceil(most / heads) - 1 do
+    for at = 1, heads do refs[#refs + 1] = #refs < most and followers[at][round] or nil end
+  end
+  return refs
+end
+
+local refs = scored(LEASED, LEASED + time, count)
+for _, ref in ipairs(scored(DUE, DUE + time, count - #refs)) do refs[#refs + 1] = ref end
 -- The clock decides who gets the odd place, so that pages of one entry starve neither kind.
-local share = math.max(count - #due_refs, math.floor((count + time % 2) / 2))
-local set_aside = redis.call('ZRANGEBYSCORE', retry, '-inf', '(0', 'LIMIT', 0, share)
-for at, ref in ipairs(set_aside) do table.insert(due_refs, math.min(2 * at - time % 2, #due_refs + 1), ref) end
-due_refs = slice(due_refs, 1, math.min(count, #due_refs))
+for at, ref in ipairs(in_turns(math.max(count - #refs, math.floor((count + time % 2) / 2)))) do
+  table.insert(refs, math.min(2 * at - time % 2, #refs + 1), ref)
+end
+refs = slice(refs, 1, math.min(count, #refs))
+
 -- The newest entries that are pending may be held by other workers, each for a trial of its own.
 local function newest_untried()
   local last = redis.pcall('XPENDING', main, group)[3]
   for _, entry in ipairs(last and redis.call('XREVRANGE', main, last, '-', 'COUNT', 8) or {}) do
-    local due = tonumber(redis.call('ZSCORE', retry, entry[1]))
-    if due and due <= time and not redis.call('ZSCORE', tried, entry[1]) then return entry[1] end
+    local score = score_of(entry[1]) or 0
+    local can_run = (score >= DUE and score <= DUE + time) or (score >= TURN and score < BEHIND_KEY)
+    if can_run and not redis.call('ZSCORE', tried, entry[1]) then return entry[1] end
   end
 end
+
 -- An entry that has failed before says less about the service than one that has never run.
 local function random_due()
-  local due, ref = redis.call('ZCOUNT', retry, '-inf', time), nil
+  local function below(score) return redis.call('ZCOUNT', times, '-inf', score - 1) end
+  local first_due, first_turn, ref = below(DUE), below(TURN), nil
+  local due = below(DUE + time + 1) - first_due
   for sample = 0, 15 do
-    local rank = math.floor((luck + sample * 0.618) % 1 * due)
-    ref = redis.call('ZRANGE', retry, rank, rank)[1]
-    if not redis.call('HMGET', errors, ref)[1] then break end
+    local rank = math.floor((luck + sample * 0.618) % 1 * (due + below(BEHIND_KEY) - first_turn))
+    rank = rank < due and first_due + rank or first_turn + rank - due
+    ref = redis.call('ZRANGE', times, rank, rank)[1]
+    if not ref or select(6, open_record(redis.call('HMGET', records, ref)[1])) == '' then break end
   end
   return ref
 end
 
-if due_refs[1] and choice ~= '' then due_refs = {choice == 'newest' and newest_untried() or random_due()} end
-
-for _, ref in ipairs(due_refs) do expect(ref) end
-
-for _, ref in ipairs(due_refs) do
-  if bytes_left <= 0 then break end
-  local stream, id = locate(ref)
-  local row = pending_row(stream, id)
-  if row and row[2] == WAITING then
-    deliver(ref, row[4] + 1)
-  elseif not row then
-    if exists(stream, id) then remove_records({ref}) else report_lost(ref) end
-  end
-  append(taken, ref)
+if refs[1] and choice ~= '' then
+  local has_ended = math.floor(score_of(refs[1]) / BAND) * BAND == LEASED
+  refs = has_ended and {refs[1]} or {choice == 'newest' and newest_untried() or random_due()}
 end
-local reply = delivered()
-call_for(taken, {'ZREM', retry})
 
-local due = redis.call('ZRANGE', retry, 0, 0, 'WITHSCORES')[2]
-return {reply, due and math.max(0, due - time) or false}
+local abandoned, stale, leave, close_up = 0, {}, departures()
+for at, record in ipairs(call_for(refs, {'HMGET', records})) do
+  if bytes_left <= 0 then break end
+  local ref, deliveries, owner, cause, lane, size, failures = refs[at], open_record(record)
+  -- After an outage every live worker's entries look abandoned, until it has had time to renew them.
+  local patience = owner ~= '' and math.ceil(idle_of(owner, ours.idle) / 2 - connected) or 0
+  if patience > 0 then
+    redis.call('ZADD', times, LEASED + time + patience, ref)
+  elseif is_stale(ref) then
+    append(stale, ref)
+  elseif lease(consumer, ours.idle, ref, deliveries, cause, takes_turns(lane) and '' or lane, size, failures) then
+    if owner ~= '' then abandoned = abandoned + 1 end
+    if takes_turns(lane) then leave(lane, ref) end
+  end
+end
+local taken = finish_handing_out()
+close_up()
+leave_room(stale)
+
+local function wait_in(band)
+  local first = redis.call('ZRANGE', times, band, band + BAND - 1, 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')[2]
+  return first and math.max(0, first - band - time) or math.huge
+end
+local wait = (freed[1] or scored(TURN, SET_ASIDE - 1, 1)[1]) and 0 or math.min(wait_in(DUE), wait_in(LEASED))
+return {taken, abandoned, wait < math.huge and math.ceil(wait), scored('-inf', DUE - 1, 1)[1] and 1 or 0}

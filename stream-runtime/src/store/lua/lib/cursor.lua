@@ -22,17 +22,6 @@ local function bounds()
   }
 end
 
--- The greatest id below this one. Ids are text, since Lua's numbers cannot hold them.
-local function previous(id)
-  local function less_one(digits)
-    local head, digit, zeros = digits:match('^(%d-)([1-9])(0*)$')
-    return ((head .. (digit - 1) .. string.rep('9', #zeros)):gsub('^0(%d)', '%1'))
-  end
-  local millis, sequence = id:match('(%d+)-(%d+)')
-  if sequence ~= '0' then return millis .. '-' .. less_one(sequence) end
-  return less_one(millis) .. '-18446744073709551615'
-end
-
 -- Returns nil if there are more entries than `most`, or more than 2 MiB of them.
 local function count_range(from, to, most)
   local count, bytes, page = 0, 0, 2
@@ -40,7 +29,7 @@ local function count_range(from, to, most)
     local entries = redis.call('XRANGE', main, from, to, 'COUNT', page)
     count = count + #entries
     if #entries < page or entries[page][1] == to then return count end
-    for _, entry in ipairs(entries) do bytes = bytes + size(entry) end
+    for _, entry in ipairs(entries) do bytes = bytes + size_of(entry) end
     from, page = '(' .. entries[page][1], math.min(4 * page, 256)
   end
 end
@@ -58,7 +47,7 @@ local function count_passed(stream, id, expected)
 end
 
 -- Puts the cursor after an id or '$'. Entries that were trimmed before now do not count as a gap.
-local function place(id)
+local function place_cursor(id)
   local stream = bounds()
   redis.call('HDEL', ownership, 'removed', 'uncounted_since')
   if stream.first and id ~= '$' and is_before(id, stream.first) then
@@ -68,8 +57,19 @@ local function place(id)
   else
     local read = count_passed(stream, id)
     -- Without a count, only a position right before the next entry shows that nothing is missing there.
-    local following = stream.added and not read and not exists(main, id) and first_after(main, id)
+    local following = stream.added and not read and not exists(id) and first_after(main, id)
     move(following and previous(following[1]) or id, read or '')
   end
 end
 
+
+-- The one entry of the stream that may be in the room is the next to run.
+local function waiting_entry()
+  local member = redis.call('ZRANGE', unlisted, '-', '(r', 'BYLEX', 'LIMIT', 0, 1)[1]
+  return member and ref_in('', member)
+end
+
+local function is_ahead(ref)
+  if is_replay(ref) then return score_of(ref) ~= nil end
+  return is_before(position(), ref)
+end

@@ -3,28 +3,29 @@
 local expected = {}
 
 -- Names an id that the script is going to look up.
-local function expect(id) expected[id] = true end
+local function expect(id)
+  expected[id] = true
+end
 
--- `fetch` gets a stream, an id and how many rows the last fetch has served, and returns rows from that id on.
+-- `fetch` gets an id and how many rows the last fetch has served, and returns rows from that id on.
 local function remembering(fetch)
-  local found, hits = {}, 0
-  return function(stream, id)
-    local rows = found[stream] or {}
+  local rows, hits = {}, 0
+  return function(id)
     if not rows[id] then
-      for _, row in ipairs(fetch(stream, id, hits)) do rows[row[1]] = row end
-      found[stream], hits = rows, 0
+      for _, row in ipairs(fetch(id, hits)) do rows[row[1]] = row end
+      hits = 0
     end
     hits = hits + 1
     return rows[id]
   end
 end
 
-local pending_row = remembering(function(stream, id, hits)
-  return pending_between(stream, id, '+', math.min(2 * hits + 2, 128))
+local pending_row = remembering(function(id, hits)
+  return pending_between(id, '+', math.min(2 * hits + 2, 128))
 end)
 
 -- Any other entry may be huge, so this fetches only expected ids that leave no room for one between them.
-local entry_of = remembering(function(stream, id, hits)
+local entry_of = remembering(function(id, hits)
   local millis, sequence = id:match('(%d+%-)(%d+)')
   local last = id
   for step = 1, math.min(2 * hits, 128) do
@@ -32,15 +33,21 @@ local entry_of = remembering(function(stream, id, hits)
     if not expected[following] then break end
     last = following
   end
-  return redis.call('XRANGE', stream, id, #sequence < 15 and last or id)
+  return redis.call('XRANGE', stream_key, id, #sequence < 15 and last or id)
 end)
 
--- Returns 'held', 'lost' (another worker has the entry or has settled it), 'trimmed' (it is ours, but deleted from its
--- stream) or 'vanished' (deleted and not pending), and the entry's row in the pending list.
-local function lease_status(stream, id, holder, deliveries)
-  local row = pending_row(stream, id)
-  local is_ours = has_lease(row, holder, deliveries)
-  if (is_ours or not row) and not entry_of(stream, id) then return is_ours and 'trimmed' or 'vanished', row end
-  return is_ours and 'held' or 'lost', row
+-- Renews a lease in the pending list, once `renew_all` is called. Returns 'held', 'lost' (another worker has the entry or
+-- has settled it), 'trimmed' (it is ours, but deleted from its stream) or 'vanished' (deleted and not pending).
+local ids_by_owner = {}
+local function renew(id, owner, deliveries)
+  local row = pending_row(id)
+  local is_ours = has_lease(row, owner, deliveries)
+  -- Claiming a deleted entry would drop it from the pending list.
+  if (is_ours or not row) and not entry_of(id) then return is_ours and 'trimmed' or 'vanished' end
+  if is_ours then ids_by_owner[owner] = append(ids_by_owner[owner] or {}, id) end
+  return is_ours and 'held' or 'lost'
 end
 
+local function renew_all()
+  for owner, ids in pairs(ids_by_owner) do call_for(ids, {'XCLAIM', stream_key, group, owner, 0}, {'JUSTID'}) end
+end

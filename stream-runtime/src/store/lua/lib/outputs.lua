@@ -16,7 +16,9 @@ if passes_memory_limit then pass_memory_limit() end
 redis.call('ZADD', staged, 'XX', 0, '')
 redis.call('HSET', staging, '', '')
 redis.call('HDEL', staging, '')
-redis.call('XDEL', replay, '0-0')
+redis.call('ZREM', times, '')
+redis.call('HDEL', records, '')
+redis.call('HDEL', copies, '')
 
 for at = 1, number() do
   local target = {name = argument(), queue = key()}

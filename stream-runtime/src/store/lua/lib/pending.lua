@@ -1,22 +1,38 @@
 -- Shared by the scripts that look at a group's pending entries.
-local group = argument()
+local group, stream_key = argument(), KEYS[1]
 local WAITING = '_waiting'
 
 -- Rows of {id, owner, idle, deliveries}. Nothing is pending in a group that has vanished.
-local function pending_between(stream, from, to, count)
-  local rows = redis.pcall('XPENDING', stream, group, from, to, count)
+local function pending_between(from, to, count, ...)
+  local rows = redis.pcall('XPENDING', stream_key, group, from, to, count, ...)
   if not is_error(rows) then return rows end
-  return rows.err:find('NOGROUP', 1, true) and {} or redis.call('XPENDING', stream, group, from, to, count)
+  return rows.err:find('NOGROUP', 1, true) and {} or redis.call('XPENDING', stream_key, group, from, to, count, ...)
 end
 
-local function pending(stream, id) return pending_between(stream, id, id, 1)[1] end
+local function pending(id)
+  return pending_between(id, id, 1)[1]
+end
+
+-- How many entries each consumer holds, by its name.
+local function holder_counts()
+  local counts, summary = {}, redis.pcall('XPENDING', stream_key, group)
+  for _, row in ipairs(summary[4] or {}) do counts[row[1]] = tonumber(row[2]) end
+  return counts
+end
 
 -- The lease check: Redis itself lets anyone claim or acknowledge anything.
 local function has_lease(row, owner, deliveries)
-  return row ~= nil and row[2] == owner and row[4] == deliveries
+  return row and row[2] == owner and row[4] == deliveries
 end
 
-local function exists(stream, id) return redis.call('XRANGE', stream, id, id)[1] ~= nil end
+local function exists(id)
+  return redis.call('XRANGE', stream_key, id, id)[1] ~= nil
+end
 
-local function renew(stream, id, owner) redis.call('XCLAIM', stream, group, owner, 0, id, 'JUSTID') end
-
+-- An entry that was deleted under its holder has no lease left to check, and no other copy. One that an earlier holder
+-- has settled looks the same after a trim, but then its group is still there and has read past it.
+local function is_last_copy(id, is_surely_ours, had_earlier_holder)
+  if not is_surely_ours or exists(id) then return false end
+  local info = had_earlier_holder and group_info(stream_key, group)
+  return not info or is_before(info['last-delivered-id'], id)
+end

@@ -56,7 +56,18 @@ local function is_before(a, b)
   return #a < #b or (#a == #b and a < b)
 end
 
-local function size(entry)
+-- The greatest id below this one. Ids are text, since Lua's numbers cannot hold them.
+local function previous(id)
+  local function less_one(digits)
+    local head, digit, zeros = digits:match('^(%d-)([1-9])(0*)$')
+    return ((head .. (digit - 1) .. string.rep('9', #zeros)):gsub('^0(%d)', '%1'))
+  end
+  local millis, sequence = id:match('(%d+)-(%d+)')
+  if sequence ~= '0' then return millis .. '-' .. less_one(sequence) end
+  return less_one(millis) .. '-18446744073709551615'
+end
+
+local function size_of(entry)
   local bytes = 0
   for _, item in ipairs(entry[2]) do bytes = bytes + #item end
   return bytes
@@ -129,3 +140,10 @@ local function call_for(items, head, tail)
   return replies
 end
 
+
+-- Removes up to `most` members whose scores are below a time. Returns whether more are left.
+local function remove_ended(set, time, most)
+  local ended = redis.call('ZCOUNT', set, '-inf', time - 1)
+  if ended > 0 then redis.call('ZREMRANGEBYRANK', set, 0, math.min(ended, most) - 1) end
+  return ended > most
+end

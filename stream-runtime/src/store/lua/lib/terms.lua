@@ -19,6 +19,13 @@ local function idle_of(consumer, our_idle)
   return terms and terms.idle or math.max(our_idle, group_idle), terms and terms.mode or 'unknown'
 end
 
+-- Notes the time if a worker of format 1 may be running: one has joined since us, or a consumer has no terms.
+local function note_format(has_consumer_without_terms)
+  if has_consumer_without_terms or redis.pcall('HMGET', info, 'format')[1] == '1' then
+    redis.pcall('HSET', info, 'format', 2, 'format_1_seen', now())
+  end
+end
+
 local function record_terms(consumer, lease, mode)
   local field = 'terms:' .. process_of(consumer)
   -- This HDEL lets the HSET pass the memory limit.

@@ -2,6 +2,8 @@
 -- Returns {how many entries it removed, the group or cursor that keeps it from removing any}.
 local stream, cursors = key(), key()
 local max_age, max_length, step, required = number(), number(), number(), argument()
+local rooms = {}
+for _, name in ipairs(remaining()) do rooms[name] = {times = key(), records = key(), copies = key()} end
 local length = redis.call('XLEN', stream)
 if length == 0 then return {0} end
 
@@ -12,10 +14,28 @@ local function keep(name, id, is_spent)
   found = found or name == required
 end
 
+-- Whether all of a group's waiting entries have copies. Those of format 1 have scores below 2 ^ 43, or none.
+local function are_copied(room, markers)
+  if not room or redis.call('ZCOUNT', room.times, '-inf', 2 ^ 43 - 1) > 0 then return false end
+  return redis.call('HLEN', room.copies) >= math.max(tonumber(markers), redis.call('HLEN', room.records))
+end
+
+local function keep_pending(name)
+  local summary, named = redis.call('XPENDING', stream, name), 0
+  for _, holder in ipairs(summary[4] or {}) do
+    named = named + holder[2]
+    if holder[1] ~= '_waiting' or not are_copied(rooms[name], holder[2]) then
+      keep(name, redis.call('XPENDING', stream, name, '-', '+', 1, holder[1])[1][1], false)
+    end
+  end
+  -- An entry that XNACK has released has no holder.
+  if named < summary[1] then keep(name, summary[2], false) end
+end
+
 for _, row in ipairs(redis.call('XINFO', 'GROUPS', stream)) do
   local group = as_table(row)
   keep(group.name, group['last-delivered-id'], true)
-  if group.pending > 0 then keep(group.name, redis.call('XPENDING', stream, group.name)[2], false) end
+  if group.pending > 0 then keep_pending(group.name) end
 end
 -- The entry at a cursor's position is its proof that there is no gap.
 for name, position in pairs(as_table(redis.call('HGETALL', cursors))) do keep(name, position, false) end

@@ -11,11 +11,11 @@ use futures_util::future::join_all;
 
 use crate::consume::drive::group::partition::Partition;
 use crate::consume::drive::outage::until_ok;
-use crate::consume::engine::{Settled, Settlement, Try, Wakeup};
+use crate::consume::engine::{Engine, Settled, Settlement, Try, Wakeup};
 use crate::consume::run::event_of_settled;
-use crate::retry::verdict::{Verdict, WaitCause, error_text};
-use crate::store::{Cause, DeadLetterRules, LeaseStatus, Result, SCRIPT_PAGE, StoreError, WaitingEntry};
-use crate::{DeadReason, EventKind};
+use crate::report::EventKind;
+use crate::retry::verdict::{Verdict, WaitCause};
+use crate::store::{Cause, Lane, LastCopy, LeaseStatus, Result, SCRIPT_PAGE, StoreError, WaitingEntry};
 
 /// Sends the successes that have no records in one plain `XACK`, as soon as the one before has returned.
 pub(super) async fn acknowledge(partition: Arc<Partition>) {
@@ -56,12 +56,12 @@ pub(super) async fn settle_refused(partition: Arc<Partition>) {
 /// Returns the last error, if Redis refused any of them.
 async fn settle_page(partition: &Partition, page: Vec<Settlement>, which: Try) -> Result<()> {
     let mut settler = Settler { partition, settled: Settled::default(), result: Ok(()) };
-    let [mut successes, mut with_outputs, mut set_aside, mut waiting, mut dead] = [(); 5].map(|()| Vec::new());
+    let [mut successes, mut with_outputs, mut waiting, mut dead] = [(); 4].map(|()| Vec::new());
     for settlement in page {
         match settlement.verdict {
             Verdict::Acknowledge | Verdict::Duplicate => successes.push(settlement),
             Verdict::Publish(_) => with_outputs.push(settlement),
-            Verdict::Wait { cause: WaitCause::Turn, .. } => set_aside.push(settlement),
+
             Verdict::Wait { .. } => waiting.push(settlement),
             Verdict::DeadLetter { .. } => dead.push(settlement),
             // The engine deals with these itself.
@@ -80,11 +80,8 @@ async fn settle_page(partition: &Partition, page: Vec<Settlement>, which: Try) -
             Err(error) => settler.refused(runs, error),
         }
     }
-    for list in [&mut waiting, &mut set_aside] {
-        while !list.is_empty() {
-            let page = list.drain(..list.len().min(SCRIPT_PAGE)).collect();
-            dead.extend(settler.move_to_waiting(page).await);
-        }
+    while !waiting.is_empty() {
+        settler.wait(waiting.drain(..waiting.len().min(SCRIPT_PAGE)).collect()).await;
     }
     let answers = join_all(dead.iter().map(|settlement| dead_letter(partition, settlement))).await;
     for (settlement, answer) in dead.into_iter().zip(answers) {
@@ -109,58 +106,32 @@ struct Settler<'a> {
 impl Settler<'_> {
     async fn complete(&mut self, successes: Vec<Settlement>) {
         let completions: Vec<_> = successes.iter().map(|it| it.job.completion()).collect();
-        let dedupe_window = self.partition.group.handler.options.dedupe.unwrap_or_default();
-        if let Err(error) = self.partition.store.complete(&completions, dedupe_window).await {
-            return self.refused(successes, error);
+
+        match self.partition.store.complete(&completions).await {
+            Ok(true) => self.partition.due_time_changed.notify_one(),
+            Ok(false) => {}
+            Err(error) => return self.refused(successes, error),
         }
         self.settled.answered.extend(successes.iter().map(|it| (it.job.id, true)));
-        if completions.iter().any(|completion| completion.ticket.is_some()) {
-            self.partition.due_time_changed.notify_one();
-        }
     }
 
-    /// Either all of them are to be set aside, or none. Returns the entries that cannot wait, since they have been
-    /// deleted from their stream, as dead letters.
-    async fn move_to_waiting(&mut self, settlements: Vec<Settlement>) -> Vec<Settlement> {
-        let (Partition { group, store, due_time_changed, .. }, mut deleted) = (self.partition, Vec::new());
-        let turns = settlements.iter().filter(|it| matches!(it.verdict, Verdict::Wait { cause: WaitCause::Turn, .. }));
-        let set_aside =
-            Vec::from_iter(turns.filter_map(|it| Some((it.job.id.entry_ref, it.job.lease, &**it.job.lane()?))));
-        let moved = match set_aside.is_empty() {
-            true => store.move_to_waiting(&Vec::from_iter(settlements.iter().filter_map(waiting_entry))).await,
-            false => store.set_aside(&set_aside).await,
-        };
-        let statuses = match moved {
+    async fn wait(&mut self, settlements: Vec<Settlement>) {
+        let Partition { group, store, due_time_changed, .. } = self.partition;
+        let entries =
+            group.engine.with(|engine| Vec::from_iter(settlements.iter().map(|it| waiting_entry(it, engine))));
+        let statuses = match store.wait(&entries).await {
             Ok(statuses) => statuses.into_iter().chain(std::iter::repeat(LeaseStatus::Lost)),
-            Err(error) => {
-                self.refused(settlements, error);
-                return deleted;
-            }
+            Err(error) => return self.refused(settlements, error),
         };
-        for (Settlement { mut job, verdict, in_doubt }, status) in settlements.into_iter().zip(statuses) {
-            let (id, reporter) = (job.entry.id(), &group.handler.reporter);
-            match status {
-                LeaseStatus::Trimmed => {
-                    let failure = job.last_error().unwrap_or("it has not failed");
-                    let error = format!("the entry was deleted from its stream, so it cannot wait there: {failure}");
-                    job.record.get_or_insert_default().error = error_text(&error);
-                    let verdict = Verdict::dead_letter(
-                        DeadReason::Exhausted,
-                        &group.handler.delivery(group.pipeline().attempt(&job)),
-                    );
-                    deleted.push(Settlement { job, verdict, in_doubt });
-                    continue;
-                }
-                LeaseStatus::Held => {
-                    event_of_settled(&job, &verdict).into_iter().for_each(|event| reporter.emit(event))
-                }
-                LeaseStatus::Lost if !in_doubt => reporter.emit(EventKind::LeaseLost { id }),
-                _ => {}
-            }
+        for (Settlement { job, verdict, in_doubt }, status) in settlements.into_iter().zip(statuses) {
+            let event = match status {
+                LeaseStatus::Held => event_of_settled(&job, &verdict),
+                _ => (!in_doubt).then(|| EventKind::LeaseLost { id: job.entry.id() }),
+            };
+            event.into_iter().for_each(|event| group.handler.reporter.emit(event));
             self.settled.answered.push((job.id, false));
         }
         due_time_changed.notify_one();
-        deleted
     }
 
     fn refused(&mut self, mut settlements: Vec<Settlement>, error: StoreError) {
@@ -170,26 +141,23 @@ impl Settler<'_> {
     }
 }
 
-/// Returns whether the letter was written.
-async fn dead_letter(partition: &Partition, Settlement { job, verdict, in_doubt }: &Settlement) -> Result<bool> {
-    let (Partition { group, store, due_time_changed, .. }, id) = (partition, job.entry.id());
-    let Verdict::DeadLetter { reason, key } = verdict else { return Ok(false) };
-    let rules = DeadLetterRules {
-        is_surely_ours: !in_doubt && group.engine.with(|engine| engine.ledger.is_surely_ours(job.id, Instant::now())),
-        had_earlier_holder: group.engine.with(|engine| engine.ledger.may_be_settled_by_earlier_holder(job.id)),
-        frees_memory: group.handler.options.has_retention(),
-    };
-    let is_written = store
-        .dead_letter(
-            job.completion(),
-            job.lease,
-            &job.dead_letter(&group.origins[partition.index], *reason, key),
-            rules,
-        )
-        .await?;
-    if job.completion().ticket.is_some() {
-        due_time_changed.notify_one();
+impl Partition {
+    /// The end of an entry in a lane makes the next one due.
+    fn note_left_room(&self, settled: &[Settlement]) {
+        if self.store.terms.keeps_order && settled.iter().any(|it| it.job.lease.is_in_room) {
+            self.due_time_changed.notify_one();
+        }
     }
+}
+
+/// Returns whether the letter was written.
+async fn dead_letter(partition: &Partition, settlement: &Settlement) -> Result<bool> {
+    let (Partition { group, store, .. }, Settlement { job, verdict, in_doubt }) = (partition, settlement);
+    let Verdict::DeadLetter { reason, key } = verdict else { return Ok(false) };
+    let (id, letter) = (job.entry.id(), job.dead_letter(&group.origins[partition.index], *reason, key));
+    let lease = (job.lease, group.engine.with(|engine| last_copy(settlement, engine)));
+    let is_written = store.dead_letter(job.completion(), lease, &letter, group.handler.options.has_retention()).await?;
+    partition.note_left_room(std::slice::from_ref(settlement));
     if is_written {
         group.handler.reporter.emit(EventKind::DeadLettered { id, reason: *reason });
     } else if !in_doubt {
@@ -198,10 +166,16 @@ async fn dead_letter(partition: &Partition, Settlement { job, verdict, in_doubt 
     Ok(is_written)
 }
 
-fn waiting_entry(Settlement { job, verdict, .. }: &Settlement) -> Option<WaitingEntry<'_>> {
-    let &Verdict::Wait { delay, cause } = verdict else { return None };
-    let (entry_ref, lease, record, unused) =
-        (job.id.entry_ref, job.lease, job.record.as_deref(), !cause.uses_delivery());
-    let (order_key, idempotency_key) = (job.lane().map(|key| &**key), job.idempotency_key());
-    Some(WaitingEntry { entry_ref, lease, delay, unused, record, order_key, idempotency_key })
+fn last_copy(Settlement { job, in_doubt, .. }: &Settlement, engine: &Engine) -> LastCopy {
+    if *in_doubt { LastCopy::default() } else { engine.ledger.last_copy(job.id, Instant::now()) }
+}
+
+fn waiting_entry<'a>(
+    settlement @ Settlement { job, verdict, .. }: &'a Settlement,
+    engine: &Engine,
+) -> WaitingEntry<'a> {
+    let wait = if let Verdict::Wait { delay, cause } = *verdict { Some((delay, cause)) } else { None };
+    let lane = if matches!(wait, Some((_, WaitCause::Turn))) { Lane::InTurns } else { Lane::InOrder };
+    let (lane, last_copy) = (job.lane().map(|key| lane(key)), last_copy(settlement, engine));
+    WaitingEntry { wait, lane, last_copy, ..job.to_room(job.record.as_deref()) }
 }

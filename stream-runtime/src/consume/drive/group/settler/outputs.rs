@@ -27,13 +27,11 @@ pub(super) async fn complete(
             report(partition, run, status);
             status_of_each.extend(run.iter().map(|_| status));
         }
-        if script.iter().any(|settlement| settlement.job.stored_ticket().is_some()) {
-            partition.due_time_changed.notify_one();
-        }
+        partition.note_left_room(&script);
         let run_again = script
             .extract_if(.., |_| status_of_each.pop_front() == Some(RunStatus::PartlyPending))
             .map(|it| {
-                // If it has vanished, an earlier holder may have settled it, and then it must be no dead letter.
+                // If it has vanished, an earlier holder may have settled it, and then it must not wait.
                 let in_doubt = !is_only_ours(partition, std::slice::from_ref(&it));
                 Settlement { verdict: Verdict::hand_back(WaitCause::Interrupted), in_doubt, ..it }
             })
@@ -85,7 +83,7 @@ fn is_only_ours(Partition { group, .. }: &Partition, run: &[Settlement]) -> bool
     run.iter().all(|Settlement { job, in_doubt, .. }| {
         !in_doubt
             && !job.was_abandoned()
-            && group.engine.with(|engine| engine.ledger.is_surely_ours(job.id, Instant::now()))
+            && group.engine.with(|engine| engine.ledger.last_copy(job.id, Instant::now()).is_surely_ours)
     })
 }
 
@@ -97,9 +95,7 @@ async fn send(partition: &Partition, runs: &[&[Settlement]], last_copies: bool) 
         completions.sort_unstable_by_key(|completion| completion.entry_ref);
         Some(RunWithOutputs { completions, outputs })
     }));
-    let options = &group.handler.options;
-    let (dedupe_window, frees_memory) = (options.dedupe.unwrap_or_default(), options.has_retention());
-    let rules = OutputRules { dedupe_window, frees_memory, last_copies };
+    let rules = OutputRules { frees_memory: group.handler.options.has_retention(), last_copies };
     let (statuses, has_staged) = store.complete_with_outputs(&runs, rules).await?;
     stream.forwarder.wake_if(has_staged);
     Ok(statuses)

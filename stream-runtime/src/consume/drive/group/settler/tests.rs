@@ -6,10 +6,10 @@ use crate::consume::drive::group::tests::group_on;
 use crate::consume::engine::tests::run;
 use crate::consume::engine::{Job, JobKeys};
 use crate::consume::tests::job;
-use crate::store::group::{Lease, ticket};
+use crate::store::group::Lease;
 use crate::store::tests::{Rig, id};
 use crate::support::sync::lock;
-use crate::{Event, Message, Options, Retention};
+use crate::{DeadReason, Event, Message, Options, Retention};
 use std::time::Duration;
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -49,6 +49,19 @@ impl Settling {
         self.partition.group.engine.with(|engine| run(engine, job, verdict));
     }
 
+    /// As the waiting room counts them.
+    fn deliveries(&self, entries: &[u64]) -> Vec<u64> {
+        let entries = Vec::from_iter(entries.iter().map(|n| id(*n).into()));
+        self.rig
+            .tokio
+            .block_on(self.rig.records(&entries))
+            .unwrap()
+            .into_iter()
+            .flatten()
+            .map(|it| it.deliveries)
+            .collect()
+    }
+
     fn held(&self) -> usize {
         self.partition.group.engine.with(|engine| engine.load().0)
     }
@@ -84,9 +97,10 @@ fn each_verdict_reaches_redis_and_then_ends_the_hold() {
     it.run(job(5), Verdict::hand_back(WaitCause::Interrupted));
     it.run(job(6), dead_letter());
     it.until_holding(0);
-    assert_eq!([it.rig.pending_list(), it.rig.dead()], ["3-0 _waiting 1, 4-0 _waiting 0, 5-0 _waiting 1", "6-0"]);
+    assert_eq!([it.rig.pending_list(), it.rig.dead()], ["3-0 _waiting 1, 4-0 _waiting 1, 5-0 _waiting 1", "6-0"]);
     assert_eq!([it.rig.ask("ZRANGE @retry 0 -1"), it.said()], ["5-0 3-0 4-0", "RetryScheduled 3-0, DeadLettered 6-0"]);
     assert!(lock(&it.partition.settled_up_to).is_some());
+    assert_eq!(it.deliveries(&[3, 4, 5]), [1, 0, 1]);
 }
 
 #[test]
@@ -100,8 +114,8 @@ fn a_deferral_and_a_wait_for_a_turn_use_no_delivery_and_outputs_are_added_with_t
     );
     it.run(job(3), Verdict::Publish(Arc::new(Outputs { messages, bytes: 2 })));
     it.until_holding(0);
-    assert_eq!([it.rig.pending_list(), it.rig.ask("XLEN t")], ["1-0 _waiting 0, 2-0 _waiting 0", "1"]);
-    assert_eq!([it.rig.ask("ZRANGE @retry 0 -1"), it.said()], ["2-0 1-0", "Deferred 1-0"]);
+    assert_eq!((it.deliveries(&[1, 2]), it.rig.ask("XLEN t")), (vec![0, 0], "1".into()));
+    assert_eq!([it.rig.room(), it.said()], ["1-0 due, 2-0 turn", "Deferred 1-0"]);
 }
 
 #[test]
@@ -127,8 +141,10 @@ fn a_lost_lease_is_reported_unless_an_earlier_try_may_have_ended_it() {
 }
 
 #[test]
-fn an_entry_that_is_gone_from_redis_is_dead_lettered_only_if_ours_is_surely_the_last_copy() {
-    for (in_doubt, is_held, dead) in [(false, true, "5-0 6-0"), (true, true, "5-0"), (false, false, "5-0")] {
+fn an_entry_that_is_gone_from_redis_waits_only_if_ours_is_surely_the_last_copy() {
+    for (in_doubt, is_held, room) in
+        [(false, true, "5-0 due, 6-0 due"), (true, true, "5-0 due"), (false, false, "5-0 due")]
+    {
         let it = Settling::on(Rig::with_every_lease_status());
         it.partition
             .group
@@ -136,13 +152,13 @@ fn an_entry_that_is_gone_from_redis_is_dead_lettered_only_if_ours_is_surely_the_
             .with(|engine| engine.handle_delivery(is_held.then(|| job(6)), Instant::now(), Instant::now()));
         let settlements = [5, 6].map(|n| Settlement { job: job(n), verdict: Verdict::retry(HOUR), in_doubt });
         it.settle(settlements);
-        assert_eq!(it.rig.dead(), dead);
+        assert_eq!(it.rig.room(), room);
     }
 }
 
 #[test]
-fn a_recovered_entry_that_has_vanished_is_dead_lettered_only_if_it_was_seen_trimmed_while_pending() {
-    for (found, dead) in [(LeaseStatus::Trimmed, "6-0"), (LeaseStatus::Vanished, "")] {
+fn a_recovered_entry_that_has_vanished_waits_only_if_it_was_seen_trimmed_while_pending() {
+    for (found, room) in [(LeaseStatus::Trimmed, "6-0 due"), (LeaseStatus::Vanished, "")] {
         let (it, now) = (Settling::on(Rig::with_every_lease_status()), Instant::now());
         let recovered = || Job { lease: Lease { deliveries: 2, ..Lease::FIRST }, ..job(6) };
         it.partition.group.engine.with(|engine| {
@@ -150,7 +166,7 @@ fn a_recovered_entry_that_has_vanished_is_dead_lettered_only_if_it_was_seen_trim
             engine.ledger.handle_renewed(0, [((job(6).id.entry_ref, recovered().lease), found)], (now, now));
         });
         it.settle([Settlement { job: recovered(), verdict: Verdict::hand_back(WaitCause::Halted), in_doubt: false }]);
-        assert_eq!(it.rig.dead(), dead);
+        assert_eq!(it.rig.room(), room);
     }
 }
 
@@ -193,16 +209,12 @@ fn refused_settlements_are_all_made_once_redis_takes_them() {
 }
 
 #[test]
-fn the_end_of_an_entry_that_redis_lists_for_its_key_wakes_the_recovery() {
+fn a_success_wakes_the_recovery_only_if_it_has_made_the_next_of_its_lane_due() {
     let it = Settling::on(Rig::holding(2));
-    for (n, is_ticket_stored) in [(1, false), (2, true)] {
-        let keys =
-            JobKeys { idempotency: None, lane: None, stored_ticket: is_ticket_stored.then(|| ticket("k", id(n))) };
-        let (job, verdict) = (Job { keys: Some(Box::new(keys)), ..job(n) }, Verdict::Acknowledge);
-        it.settle([Settlement { job, verdict, in_doubt: false }]);
-        assert_eq!(
-            futures_util::FutureExt::now_or_never(it.partition.due_time_changed.notified()).is_some(),
-            is_ticket_stored
-        );
-    }
+    it.rig.line_up(&[(1, "k"), (2, "k")]);
+    let woken = [1, 2].map(|n| {
+        it.settle([Settlement { job: job(n), verdict: Verdict::Acknowledge, in_doubt: false }]);
+        futures_util::FutureExt::now_or_never(it.partition.due_time_changed.notified()).is_some()
+    });
+    assert_eq!(woken, [true, false]);
 }

@@ -1,0 +1,24 @@
+-- Goes before each read of a group. If entries were trimmed before the group had read them, it counts those and moves
+-- the group past them. After the read, Redis could no longer tell. Redis 6.2 keeps no count of what a group has read.
+local stream, losses, group = KEYS[1], KEYS[2], ARGV[1]
+local function field(list, name)
+  for at = 1, #list, 2 do
+    if list[at] == name then return list[at + 1] end
+  end
+end
+
+local position, read, lag
+for _, row in ipairs(redis.call('XINFO', 'GROUPS', stream)) do
+  if row[2] == group then position, read, lag = field(row, 'last-delivered-id'), field(row, 'entries-read'), field(row, 'lag') end
+end
+-- XINFO STREAM copies two entries, so it is spared while the group's last entry is still there.
+if not read or (lag and lag < redis.call('XLEN', stream)) then return 0 end
+local info = redis.call('XINFO', 'STREAM', stream)
+local removed, first = field(info, 'entries-added') - field(info, 'length'), field(info, 'first-entry')
+local edge = first and previous(first[1]) or field(info, 'last-generated-id')
+if removed <= read or not is_before(position, edge) then return 0 end
+
+-- This write also lets the HINCRBY pass the memory limit.
+redis.call('XGROUP', 'SETID', stream, group, edge, 'ENTRIESREAD', removed)
+redis.call('HINCRBY', losses, 'unread', removed - read)
+return removed - read

@@ -7,6 +7,11 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "Entries of {{ $labels.stream }} were trimmed while {{ $labels.group }} had them pending"
+      - alert: StreamEntriesTrimmed
+        expr: sum by (stream, group) (increase(stream_runtime_trimmed_entries_total[10m])) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "Entries of {{ $labels.stream }} were trimmed before {{ $labels.group }} had read them"
       - alert: StreamBacklogOld
         expr: max by (stream, group) (stream_runtime_oldest_unread_age_seconds) > 300
         for: 5m

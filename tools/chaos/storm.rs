@@ -120,6 +120,10 @@ impl Storm {
         self.kinds.retain(|kind| kinds.contains(kind));
     }
 
+    pub fn without(&mut self, kind: Option<Kind>) {
+        self.kinds.retain(|other| Some(*other) != kind);
+    }
+
     pub fn also(&mut self, fault: impl FnMut() + 'static) {
         self.own = Box::new(fault);
         self.kinds.extend([Kind::Own; 2]);

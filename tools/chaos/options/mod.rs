@@ -89,7 +89,8 @@ pub fn run(plan: Plan, version: Version) -> Vec<String> {
     if is_upgrade && plan.seed & 4 == 0 {
         storm.only(&[Kind::SlowLink, Kind::Terminate]);
     }
-    add_faults(&mut storm, &site, &streams[0]);
+    // The last release's records of `dedupe` do not outlast an eviction.
+    add_faults(&mut storm, &site, &streams[0], version == Version::Current);
     storm.may_be_killed_by(entries.iter().find(|entry| entry.fate == Fate::Poison).map(|entry| entry.event));
 
     let producer =
@@ -147,14 +148,14 @@ fn hold_back(rng: &mut Rng, options: &Setup, entries: &mut [Planned]) -> Setup {
 }
 
 /// On a Cluster the workers have no proxy, and the slot of a stream migrates.
-fn add_faults(storm: &mut Storm, site: &Site, stream: &str) {
-    let Some(cluster) = site.cluster.clone() else { return };
+fn add_faults(storm: &mut Storm, site: &Site, stream: &str, evicts: bool) {
+    let Some(cluster) = site.cluster.clone() else { return storm.without((!evicts).then_some(Kind::Eviction)) };
     let (stream, mut home) = (stream.to_owned(), cluster.home(stream));
     storm.only(&[Kind::Kill, Kind::Stop, Kind::Terminate]);
     storm.also(move || {
         cluster.migrate(&stream, home, (home + 1) % 3, || {});
         home = (home + 1) % 3;
-        cluster.nodes.iter().for_each(|node| crate::storm::evict(&node.raw));
+        cluster.nodes.iter().filter(|_| evicts).for_each(|node| crate::storm::evict(&node.raw));
     });
 }
 

@@ -53,7 +53,7 @@ pub(crate) struct PendingSummary {
     /// Whether some entry is marked as waiting, and has nothing in the room.
     pub(crate) has_stray_markers: bool,
     /// Whether some entry in the room lacks its copy or its due time.
-    pub(crate) needs_mending: bool,
+    pub(crate) needs_repair: bool,
     pub(crate) holders: Vec<Holder>,
 }
 
@@ -85,14 +85,12 @@ scripts! { impl GroupStore;
 impl GroupStore {
     /// Returns `None` while the group does not exist.
     pub(crate) async fn summarize_pending(&self) -> Result<Option<PendingSummary>> {
-        Ok(self.summarize().await?.map(|(position, oldest, has_stray_markers, needs_mending, holders)| {
-            PendingSummary {
-                settled_up_to: oldest.map_or(position, EntryId::previous),
-                position,
-                has_stray_markers,
-                needs_mending,
-                holders,
-            }
+        Ok(self.summarize().await?.map(|(position, oldest, has_stray_markers, needs_repair, holders)| PendingSummary {
+            settled_up_to: oldest.map_or(position, EntryId::previous),
+            position,
+            has_stray_markers,
+            needs_repair,
+            holders,
         }))
     }
 

@@ -148,7 +148,7 @@ scripts! {
     pub(crate) fn end_leases(unused: bool, leases: &[Pending]) -> usize = "group/end_leases" with pending, room, terms;
     pub(crate) fn measure_room() -> RoomLoad = "group/measure_room" with pending, room;
     /// Returns where to go on, and whether that is the end.
-    pub(crate) fn mend_room(from: &str) -> (String, bool) = "group/mend_room" with pending, room, terms;
+    pub(crate) fn repair_room(from: &str) -> (String, bool) = "group/repair_room" with pending, room, terms;
     pub(crate) fn reschedule(entries: &[EntryRef]) -> () = "group/reschedule" with pending, room;
     fn hand_out_to_sort(most_bytes: usize, entries: &[EntryRef]) -> (Taken, usize)
         = large "group/read_to_sort" with pending, room, lookup, hand_out;

@@ -82,7 +82,7 @@ fn a_survey_counts_the_holders_and_what_the_room_lacks_and_outlives_a_missing_gr
         rig.ask(harm);
         let it = rig.go(rig.summarize_pending()).unwrap();
         assert_eq!(Vec::from_iter(it.holders.iter().map(|it| (&*it.name, it.pending))), [("_waiting", 1), ("a", 1)]);
-        assert_eq!((it.settled_up_to, [it.has_stray_markers, it.needs_mending]), (id(2).previous(), lacks));
+        assert_eq!((it.settled_up_to, [it.has_stray_markers, it.needs_repair]), (id(2).previous(), lacks));
     }
     for harm in ["XGROUP DESTROY s g; XGROUP CREATE s other 0", "DEL s"] {
         rig.ask(harm);

@@ -63,7 +63,7 @@ fn a_full_server_keeps_no_copy_until_it_has_room_and_counts_an_entry_that_is_tri
         ["1-0 2, lost 2-0", "0", "pending 1"]
     );
     rig.ask("CONFIG SET maxmemory 0");
-    rig.go(rig.mend_room("0"));
+    rig.go(rig.repair_room("0"));
     rig.ask("XTRIM s MAXLEN 0");
     assert_eq!(rig.take(TERMS, 9), "3-0 2");
 }

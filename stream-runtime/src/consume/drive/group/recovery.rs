@@ -30,7 +30,7 @@ pub(super) async fn recover(partition: &Partition) {
         may_have_unseen_leases,
         failed_at: None,
         migrating: None,
-        mending: None,
+        repairing: None,
     };
     loop {
         until_ok!(partition.group.handler, async { recovery.step().await.inspect_err(|_| recovery.start_over()) })
@@ -50,7 +50,7 @@ struct Recovery<'a> {
     failed_at: Option<Instant>,
     /// Where a walk through what format 1 has left goes on, and one through the room.
     migrating: Option<EntryId>,
-    mending: Option<String>,
+    repairing: Option<String>,
 }
 
 impl Recovery<'_> {
@@ -70,9 +70,9 @@ impl Recovery<'_> {
         } else if self.is_next_due_stale {
             self.take_due(0, 0, Choice::LongestDue).await?;
         }
-        if let Some(from) = &self.mending {
-            let (next, is_end) = store.mend_room(from).await?;
-            (self.mending, self.is_next_due_stale) = ((!is_end).then_some(next), true);
+        if let Some(from) = &self.repairing {
+            let (next, is_end) = store.repair_room(from).await?;
+            (self.repairing, self.is_next_due_stale) = ((!is_end).then_some(next), true);
         }
         if let Some(sweep) = &mut self.sweep {
             if group.engine.with(|engine| engine.queue.has_few_suspects()) && !sweep.step(self.partition).await? {
@@ -147,7 +147,7 @@ impl Recovery<'_> {
         };
         self.next_sweep = now + interval;
         self.partition.note_settled_up_to(summary.settled_up_to);
-        self.mending = self.mending.take().or(summary.needs_mending.then(|| "0".to_owned()));
+        self.repairing = self.repairing.take().or(summary.needs_repair.then(|| "0".to_owned()));
         // The owner of an ordered partition has already taken all that other consumers held, in order.
         summary
             .holders

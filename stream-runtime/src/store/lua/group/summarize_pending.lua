@@ -16,5 +16,5 @@ if ownerless > 0 then append(consumers, {'', ownerless, 0}) end
 
 local scheduled, recorded = redis.call('ZCARD', times), redis.call('HLEN', records)
 local has_stray_markers = markers > 0 and markers > scheduled - redis.call('ZCARD', unlisted)
-local needs_mending = recorded > 0 and recorded > math.min(scheduled, redis.call('HLEN', copies))
-return {found['last-delivered-id'], summary[2], has_stray_markers and 1 or 0, needs_mending and 1 or 0, consumers}
+local needs_repair = recorded > 0 and recorded > math.min(scheduled, redis.call('HLEN', copies))
+return {found['last-delivered-id'], summary[2], has_stray_markers and 1 or 0, needs_repair and 1 or 0, consumers}

@@ -19,6 +19,7 @@ mod deferring;
 mod delivery;
 mod deploys;
 mod expiry;
+mod failovers;
 mod fairness;
 mod format;
 mod handlers;

@@ -3,7 +3,12 @@
 use crate::prelude::*;
 
 fn kinds(rig: &Rig) -> Vec<(&'static str, Severity)> {
-    block_on(rig.admin().doctor()).unwrap().iter().map(|finding| (finding.kind, finding.severity)).collect()
+    block_on(rig.admin().doctor())
+        .unwrap()
+        .iter()
+        .filter(|it| it.severity != Severity::Info)
+        .map(|finding| (finding.kind, finding.severity))
+        .collect()
 }
 
 #[test]

@@ -2,15 +2,18 @@
 //!
 //! Every process is a producer, a relay and a worker at once.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 use sqlx::{PgConnection, PgPool, Postgres, query, query_scalar};
-use stream_runtime::{Error, Fixed, Inbox, State, sql, stream_handler};
+use stream_runtime::{Admin, Error, Fixed, Inbox, State, sql, stream_handler};
 use stream_runtime_suite::journal::Journal;
 use stream_runtime_suite::postgres::Database;
-use stream_runtime_suite::wait::{SECOND, block_on, ms, until};
+use stream_runtime_suite::wait::{block_on, ms, until};
 use stream_runtime_suite::worker::{self, Setup};
 
-use crate::storm::{BEAT, IDLE, Storm};
+use crate::failovers::{Failovers, Redis};
+use crate::storm::{IDLE, Storm};
 use crate::{Plan, Role};
 
 #[derive(Serialize, Deserialize)]
@@ -62,7 +65,7 @@ pub fn play(setup: &Setup, database: &str, has_inbox: bool) -> Result<(), Error>
     })
 }
 
-pub fn run(plan: Plan, has_inbox: bool) -> Vec<String> {
+pub fn run(plan: Plan, has_inbox: bool, redis: Redis) -> Vec<String> {
     let mut database = Database::start(false);
     let url = database.url();
     let pool = block_on(PgPool::connect(&url)).unwrap();
@@ -73,32 +76,30 @@ pub fn run(plan: Plan, has_inbox: bool) -> Vec<String> {
     )
     .unwrap();
 
-    let rig = Storm::server();
-    let (redis, journal) = (rig.raw.clone(), rig.journal.clone());
+    let (rig, failovers) = (Storm::server(), Failovers::start(redis, plan.seed));
+    let (replicated, journal) = (failovers.as_ref().map(|it| it.url.clone()), rig.journal.clone());
+    let status = block_on(Admin::connect(replicated.clone().unwrap_or(rig.server.url()))).unwrap();
     let mut storm = Storm::gather(rig, plan.seed, move |redis, name| {
-        Role::Bank(Setup { idle: IDLE, keep: Some(100), ..Setup::new(redis, name) }, url.clone(), has_inbox)
-            .spawn(&journal)
+        let setup = Setup { idle: IDLE, keep: Some(100), ..Setup::new(replicated.clone().unwrap_or(redis), name) };
+        Role::Bank(setup, url.clone(), has_inbox).spawn(&journal)
     });
-    storm.also(move || database.restart());
-    let order = |from: u64, to: u64| {
+    match &failovers {
+        Some(failovers) => failovers.strike_in(&mut storm, &["orders"]),
+        None => storm.also(move || database.restart()),
+    }
+    let order = |Range { start: from, end: to }: Range<u64>| {
         // The count tells whether an earlier try went through.
         let add = "WITH fresh AS (UPDATE ordered SET count = $2 WHERE count = $1 RETURNING 1) \
                    INSERT INTO unsent SELECT generate_series($1, $2 - 1) FROM fresh";
         until("they are ordered", || block_on(query(add).bind(from as i64).bind(to as i64).execute(&pool)).is_ok());
-        std::thread::sleep(SECOND);
     };
     block_on(query("CREATE TABLE ordered AS SELECT 0::bigint AS count").execute(&pool)).unwrap();
-    let burst = plan.entries.div_ceil((BEAT * plan.faults).as_secs().max(1));
-    std::thread::scope(|scope| {
-        scope.spawn(|| {
-            (0..plan.entries).step_by(burst as usize).for_each(|from| order(from, plan.entries.min(from + burst)))
-        });
-        storm.rage(plan.faults);
-    });
+    let transfers = storm.rage_beside(plan, plan.entries.div_ceil(4 * u64::from(plan.faults)), order);
+    let redis = failovers.as_ref().map_or(storm.rig.raw.clone(), |it| it.raw("orders"));
 
     let count = |sql: &'static str| block_on(query_scalar::<_, i64>(sql).fetch_one(&pool)).unwrap() as u64;
     let upstream = "SELECT (SELECT count(*) FROM unsent) + (SELECT count(*) FROM stream_runtime_outbox)";
-    let status = storm.rig.admin();
+
     let is_read = || block_on(status.status("orders")).is_ok_and(|stream| stream.groups[0].lag == 0);
     storm.disperse_after(
         || count("SELECT count(*) FROM credits") as usize,
@@ -106,7 +107,7 @@ pub fn run(plan: Plan, has_inbox: bool) -> Vec<String> {
     );
     let (credits, distinct) =
         (count("SELECT count(*) FROM credits"), count("SELECT count(DISTINCT transfer) FROM credits"));
-    println!("{} transfers, {credits} credits", plan.entries);
-    let faults = [(plan.entries - distinct, "never applied"), (credits - distinct, "applied again")];
+    println!("{transfers} transfers, {credits} credits");
+    let faults = [(transfers - distinct, "never applied"), (credits - distinct, "applied again")];
     faults.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("transfers {what}: {count}")).collect()
 }

@@ -4,6 +4,7 @@
 
 mod bank;
 mod channel;
+mod failovers;
 mod long_run;
 mod options;
 mod pipeline;
@@ -17,6 +18,7 @@ use stream_runtime_suite::journal::Journal;
 use stream_runtime_suite::mirror;
 use stream_runtime_suite::worker::{self, Process, Setup};
 
+use self::failovers::Redis;
 use self::options::Version;
 
 #[derive(Clone, Copy)]
@@ -56,7 +58,13 @@ impl Role {
 type Story = fn(Plan) -> Vec<String>;
 
 /// These stories must fail, so they run only when they are named.
-const CONTROLS: [&str; 3] = ["bank-without-inbox", "pipeline-without-output", "options-on-last-release"];
+const CONTROLS: [&str; 5] = [
+    "bank-without-inbox",
+    "pipeline-without-output",
+    "options-on-last-release",
+    "bank-without-confirmation",
+    "pipeline-without-confirmation",
+];
 
 /// It needs the last release's worker, so it too runs only when it is named.
 const UPGRADE: &str = "upgrade-from-last-release";
@@ -65,11 +73,15 @@ const STORIES: &[(&str, Story)] = &[
     ("options", |plan| options::run(plan, Version::Current)),
     (UPGRADE, |plan| options::run(plan, Version::Upgrading)),
     ("channel", channel::run),
-    ("bank", |plan| bank::run(plan, true)),
-    ("pipeline", |plan| pipeline::run(plan, true)),
+    ("bank", |plan| bank::run(plan, true, Redis::WithoutReplicas)),
+    ("pipeline", |plan| pipeline::run(plan, true, Redis::WithoutReplicas)),
     ("time", time::run),
-    (CONTROLS[0], |plan| bank::run(plan, false)),
-    (CONTROLS[1], |plan| pipeline::run(plan, false)),
+    ("bank-failing-over", |plan| bank::run(plan, true, Redis::FailingOver)),
+    ("pipeline-failing-over", |plan| pipeline::run(plan, true, Redis::FailingOver)),
+    (CONTROLS[3], |plan| bank::run(plan, true, Redis::Unconfirmed)),
+    (CONTROLS[4], |plan| pipeline::run(plan, true, Redis::Unconfirmed)),
+    (CONTROLS[0], |plan| bank::run(plan, false, Redis::WithoutReplicas)),
+    (CONTROLS[1], |plan| pipeline::run(plan, false, Redis::WithoutReplicas)),
     (CONTROLS[2], |plan| options::run(plan, Version::Released)),
 ];
 

@@ -1,6 +1,9 @@
 //! Three worker processes, and the faults that strike them.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -10,6 +13,8 @@ use stream_runtime_suite::proxy::Proxy;
 use stream_runtime_suite::raw::Raw;
 use stream_runtime_suite::wait::{SECOND, ms, now, until};
 use stream_runtime_suite::worker::{Process, Signal};
+
+use crate::Plan;
 
 pub const IDLE: Duration = SECOND;
 /// The average time between two faults.
@@ -33,7 +38,7 @@ pub enum Kind {
     Eviction,
     /// The workers are replaced one after another.
     Deploy,
-    /// What the story has added: a database that crashes, or a slot that migrates.
+    /// What the story has added: a database that crashes, a slot that migrates, or a failover.
     Own,
 }
 
@@ -129,6 +134,10 @@ impl Storm {
         self.kinds.extend([Kind::Own; 2]);
     }
 
+    pub fn more_often(&mut self, kind: Kind, weight: usize) {
+        self.kinds.extend(vec![kind; weight]);
+    }
+
     pub fn may_be_killed_by(&mut self, poison: Option<u64>) {
         self.poison = poison;
     }
@@ -155,6 +164,28 @@ impl Storm {
         let mut counts = BTreeMap::<_, u32>::new();
         self.faults.iter().for_each(|fault| *counts.entry(fault.kind).or_default() += 1);
         println!("{} faults: {counts:?}", self.faults.len());
+    }
+
+    /// The same, and meanwhile calls `produce` with one page of numbers after another. Returns how many there were: those of
+    /// the plan, or more if the storm has lasted longer.
+    pub fn rage_beside(&mut self, plan: Plan, page: u64, mut produce: impl FnMut(Range<u64>) + Send) -> u64 {
+        let (has_passed, pause) =
+            (AtomicBool::new(false), (BEAT * plan.faults).mul_f64(page as f64 / plan.entries as f64));
+        std::thread::scope(|scope| {
+            let producer = scope.spawn(|| {
+                let mut count = 0;
+                while count < plan.entries || !has_passed.load(SeqCst) {
+                    let next = now() + pause;
+                    produce(count..count + page);
+                    count += page;
+                    std::thread::sleep(next.saturating_sub(now()));
+                }
+                count
+            });
+            let raged = catch_unwind(AssertUnwindSafe(|| self.rage(plan.faults)));
+            has_passed.store(true, SeqCst);
+            raged.map_or_else(|panic| resume_unwind(panic), |()| producer.join().unwrap())
+        })
     }
 
     fn strike(&mut self) {

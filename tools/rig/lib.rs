@@ -6,6 +6,7 @@ pub mod mirror;
 pub mod postgres;
 pub mod proxy;
 pub mod raw;
+pub mod replicated;
 mod rig;
 pub mod task;
 pub mod topology;

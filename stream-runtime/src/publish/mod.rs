@@ -15,7 +15,7 @@ pub use self::output::Output;
 #[cfg(feature = "testing")]
 pub use self::recording::Recording;
 use crate::codec::{Encode, Fields, Json, MAX_SCRIPT_FIELDS, Message};
-use crate::store::{Cause, ConnectOptions, Partition, Store, StoreError};
+use crate::store::{ConnectOptions, Partition, Patience, Store, StoreError};
 use crate::{EntryId, Error};
 
 /// Entries in one round trip.
@@ -35,6 +35,8 @@ enum Sink {
 }
 
 /// Adds entries to streams. Clones share one connection, and a handler can take it as an argument.
+///
+/// `Ok` means that the primary's [replicas](ConnectOptions::replicas) have the entry too, so that no failover loses it.
 ///
 /// It follows a failover, and waits up to 8 s for one. It never sends an entry again that may have arrived:
 /// [`Error::may_have_been_published`] says so, and if you then send it again, the stream may hold it twice. With
@@ -62,7 +64,7 @@ impl Publisher {
     /// Connects, and fails if Redis is out of reach or refuses the password.
     pub async fn connect(to: impl Into<ConnectOptions>) -> Result<Self, Error> {
         let store = Store::new(&to.into(), "publisher")?;
-        store.check().await?;
+        store.confirming(Patience::Brief).check().await?;
         Ok(Self::over(store))
     }
 
@@ -180,7 +182,10 @@ impl Publisher {
         match &self.sink {
             Sink::Redis(store) => {
                 let channel = [store.prefix().as_str(), &self.channel_prefix, channel].concat();
-                store.notify(&channel, json, sharded).await.map_err(|error| failure(error.clone(), is_in_doubt(&error)))
+                store
+                    .notify(&channel, json, sharded)
+                    .await
+                    .map_err(|error| failure(error.clone(), error.may_have_run()))
             }
             #[cfg(feature = "testing")]
             Sink::Recording(recording) => {
@@ -201,16 +206,12 @@ async fn add(store: &Store, key: &str, messages: &[Message]) -> Result<Vec<Entry
     for chunk in messages.chunks(PIPELINE) {
         let results = store.add(key, chunk).await;
         if let Some(error) = results.iter().find_map(|added| added.as_ref().err()) {
-            let may_be_in = |added: &Result<_, StoreError>| added.as_ref().err().is_none_or(is_in_doubt);
+            let may_be_in = |added: &Result<_, StoreError>| added.as_ref().err().is_none_or(StoreError::may_have_run);
             return Err(failure(error.clone(), !ids.is_empty() || results.iter().any(may_be_in)));
         }
         ids.extend(results.into_iter().flatten());
     }
     Ok(ids)
-}
-
-fn is_in_doubt(error: &StoreError) -> bool {
-    error.cause == Cause::Broken
 }
 
 fn failure(error: impl Into<Error>, may_have_been_published: bool) -> Error {

@@ -27,8 +27,8 @@ pub trait Dialect: sqlx::Database {
     fn prune<'a>(pool: &'a Pool<Self>, names: &'a [String; 2], age_millis: i64) -> Done<'a, bool>;
 
     fn add<'a>(connection: &'a mut Self::Connection, stream: &'a str, fields: Vec<u8>) -> Done<'a, ()>;
-    /// The oldest rows of all but the listed streams, up to about `bytes`.
-    fn oldest(pool: &Pool<Self>, except: String, rows: i64, bytes: usize) -> Done<'_, Vec<Row>>;
+    /// The oldest rows but those of the listed streams and those with the listed ids, up to about `bytes`.
+    fn oldest(pool: &Pool<Self>, except: [String; 2], rows: i64, bytes: usize) -> Done<'_, Vec<Row>>;
     fn remove(pool: &Pool<Self>, ids: String) -> Done<'_, ()>;
     /// The age of the oldest row in milliseconds, if there is one.
     fn age(pool: &Pool<Self>) -> Done<'_, Option<i64>>;
@@ -38,7 +38,7 @@ pub trait Dialect: sqlx::Database {
 }
 
 macro_rules! statements {
-    (now: $now:literal, texts: $texts:literal, numbers: $numbers:literal,  tables: $tables:literal) => {
+    (now: $now:literal, texts: $texts:literal, numbers: $numbers:literal, ids: $ids:literal,  tables: $tables:literal) => {
         fn script<'a>(connection: &'a mut Self::Connection, sql: &'static str) -> Done<'a, ()> {
             Box::pin(async move { sqlx::Executor::execute(connection, sql).await.map(drop) })
         }
@@ -83,14 +83,17 @@ macro_rules! statements {
             Box::pin(async move { query(sql).bind(stream).bind(fields).execute(connection).await.map(drop) })
         }
 
-        fn oldest(pool: &Pool<Self>, except: String, rows: i64, mut bytes: usize) -> Done<'_, Vec<Row>> {
+        fn oldest(pool: &Pool<Self>, [streams, ids]: [String; 2], rows: i64, mut bytes: usize) -> Done<'_, Vec<Row>> {
             let sql = concat!(
                 "SELECT id, stream, fields FROM stream_runtime_outbox WHERE stream NOT IN (",
                 $texts,
-                ") ORDER BY id LIMIT $2"
+                ") AND id NOT IN (",
+                $ids,
+                ") ORDER BY id LIMIT $3"
             );
             Box::pin(async move {
-                let (mut found, mut rows) = (Vec::new(), query_as::<_, Row>(sql).bind(except).bind(rows).fetch(pool));
+                let (mut found, mut rows) =
+                    (Vec::new(), query_as::<_, Row>(sql).bind(streams).bind(ids).bind(rows).fetch(pool));
                 while bytes > 0
                     && let Some(row) = rows.try_next().await?
                 {
@@ -145,6 +148,7 @@ impl Dialect for sqlx::Postgres {
         now: "CAST(extract(epoch FROM clock_timestamp()) * 1000 AS BIGINT)",
         texts: "SELECT json_array_elements_text($1::json)",
         numbers: "= ANY (ARRAY(SELECT json_array_elements_text($1::json)::bigint))",
+        ids: "SELECT json_array_elements_text($2::json)::bigint",
         tables: "SELECT 1 FROM pg_tables WHERE tablename = 'stream_runtime_schema' AND schemaname = current_schema()"
     }
 }
@@ -159,6 +163,7 @@ impl Dialect for sqlx::Sqlite {
         now: "CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER)",
         texts: "SELECT value FROM json_each($1)",
         numbers: "IN (SELECT value FROM json_each($1))",
+        ids: "SELECT value FROM json_each($2)",
         tables: "SELECT 1 FROM sqlite_master WHERE name = 'stream_runtime_schema'"
     }
 }

@@ -10,6 +10,7 @@ mod dialect;
 pub(crate) mod inbox;
 mod outbox;
 pub(crate) mod relay;
+mod unconfirmed;
 
 use sqlx::Pool;
 

@@ -1,4 +1,4 @@
-//! Publishes what the outbox holds, and then removes it.
+//! Publishes what the outbox holds, and removes it once Redis and its replicas have it.
 //!
 //! It always takes the oldest rows that are there, and keeps no position, so a late commit cannot be skipped.
 
@@ -16,6 +16,7 @@ use sqlx::Pool;
 use tokio::time::{Instant, sleep};
 
 use super::Database;
+use super::unconfirmed::Unconfirmed;
 use crate::Error;
 use crate::consume::drive::context::Context;
 use crate::consume::drive::outage::until_ok;
@@ -24,10 +25,12 @@ use crate::report::{Outage, Reporter, is_recorded};
 use crate::store::Store;
 use crate::support::{Stop, lock};
 
-const PAGE: i64 = 2000;
+const PAGE: usize = 2000;
 const PAGE_BYTES: usize = 4 << 20;
 /// One relay works at a time. The lease only avoids duplicates: two relays at once lose nothing.
 const LEASE: Duration = Duration::from_secs(5);
+/// If replicas take longer than this to confirm a page, the next is published meanwhile.
+const CONFIRMING_TIME: Duration = Duration::from_millis(50);
 const RETRY: Duration = Duration::from_millis(500);
 /// The relay polls, since a `NOTIFY` would make all of an application's commits wait for one lock. It pauses for an eighth
 /// of the time since it last found an event, within these bounds.
@@ -54,16 +57,18 @@ type Refused = HashMap<String, Instant>;
 
 impl<D: Database> Relay<D> {
     pub(crate) fn new(pool: &Pool<D>, context: &Context, reporter: &Arc<Reporter>, stop: Stop) -> Self {
-        let (store, consumer_name) = (context.store.fork(reporter.origin.handler), context.consumer_name.clone());
+        let (store, consumer_name) = (context.store.clone(), context.consumer_name.clone());
         let (published, leased) = Default::default();
         Self { pool: pool.clone(), consumer_name, stop, store, reporter: Arc::clone(reporter), published, leased }
     }
 
     async fn relay(self: Arc<Self>) {
         let (stop, mut refused, mut redis) = (&self.stop, Refused::new(), self.reporter.outage());
-        let mut last_found = Instant::now();
+        let (mut last_found, mut unconfirmed) =
+            (Instant::now(), Unconfirmed::new(&self.store, self.reporter.origin.handler));
         while !stop.has_begun() {
-            let mut step = async || stop.with_patience(self.step(&mut refused, &mut redis)).await.transpose();
+            let mut step =
+                async || stop.with_patience(self.step(&mut refused, &mut unconfirmed, &mut redis)).await.transpose();
             let Some(has_found) = until_ok!(self.reporter, step(), stop.begun().map(|_| None)).await else { return };
             self.reporter.started();
             if has_found {
@@ -72,6 +77,22 @@ impl<D: Database> Relay<D> {
                 stop.unless_begun(sleep((last_found.elapsed() / 8).clamp(SHORTEST_POLL, LONGEST_POLL))).await;
             }
         }
+        // The next relay would publish these again.
+        let finishing = async {
+            while !unconfirmed.is_empty() && self.remove_confirmed(&mut unconfirmed).await.is_ok() {
+                sleep(SHORTEST_POLL).await;
+            }
+        };
+        stop.with_patience(finishing).await;
+    }
+
+    async fn remove_confirmed(&self, unconfirmed: &mut Unconfirmed) -> Result<(), Error> {
+        let ids = unconfirmed.take_confirmed(CONFIRMING_TIME).await;
+        if !ids.is_empty() {
+            self.published.fetch_add(ids.len() as u64, Relaxed);
+            D::remove(&self.pool, json!(ids).to_string()).await?;
+        }
+        Ok(())
     }
 
     /// An application that copies the migrations into its own may have missed one.
@@ -92,7 +113,12 @@ impl<D: Database> Relay<D> {
     }
 
     /// Publishes one page of events. Returns whether there were any.
-    async fn step(&self, refused: &mut Refused, redis: &mut Outage<'_>) -> Result<bool, Error> {
+    async fn step(
+        &self,
+        refused: &mut Refused,
+        unconfirmed: &mut Unconfirmed,
+        redis: &mut Outage<'_>,
+    ) -> Result<bool, Error> {
         let now = Instant::now();
         if lock(&self.leased).is_none_or(|since| now - since > LEASE / 3) {
             if D::age(&self.pool).await?.is_none() {
@@ -109,19 +135,23 @@ impl<D: Database> Relay<D> {
         }
         refused.retain(|_, again| *again > now);
         let mut streams = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
-        let except = json!(Vec::from_iter(refused.keys())).to_string();
-        for (id, stream, fields) in D::oldest(&self.pool, except, PAGE, PAGE_BYTES).await? {
+        let sent = unconfirmed.ids();
+        let (except, rows) =
+            ([json!(Vec::from_iter(refused.keys())), json!(sent)], Unconfirmed::room(sent.len()).min(PAGE));
+        for (id, stream, fields) in
+            D::oldest(&self.pool, except.map(|it| it.to_string()), rows as i64, PAGE_BYTES).await?
+        {
             let (ids, entries) = streams.entry(stream).or_default();
             ids.push(id);
             entries.push(fields);
         }
 
         let add =
-            async |stream: &str, entries| self.store.add_in_order(&self.store.prefix().full(stream), entries).await;
-        let results = join_all(Vec::from_iter(streams.iter().map(|(stream, (_, entries))| add(stream, entries)))).await;
-        let mut published = Vec::new();
+            async |store: Store, stream: &str, entries| store.add_in_order(&store.prefix().full(stream), entries).await;
+        let adding = streams.iter().map(|(stream, (_, entries))| add(unconfirmed.store_for(stream), stream, entries));
+        let results = join_all(Vec::from_iter(adding)).await;
         for ((stream, (ids, _)), (added, error)) in streams.iter().zip(results) {
-            published.extend(&ids[..added]);
+            unconfirmed.note_published(stream, &ids[..added]);
             if let Some(error) = error {
                 redis.report(&format_args!("cannot publish to {stream:?}: {error}"), error.code());
                 // Each stream gets its own time, since an event that breaks the connection takes all that are sent with
@@ -129,10 +159,7 @@ impl<D: Database> Relay<D> {
                 refused.insert(stream.clone(), Instant::now() + RETRY.mul_f64(1.0 + 3.0 * fastrand::f64()));
             }
         }
-        if !published.is_empty() {
-            self.published.fetch_add(published.len() as u64, Relaxed);
-            D::remove(&self.pool, json!(published as Vec<i64>).to_string()).await?;
-        }
+        self.remove_confirmed(unconfirmed).await?;
         if refused.is_empty() {
             redis.over();
         }

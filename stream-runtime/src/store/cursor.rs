@@ -21,6 +21,8 @@ pub(crate) struct Checkpoint {
     pub(crate) read: Option<u64>,
     /// It is past everything that a dead owner may have run.
     pub(crate) is_sure: bool,
+    /// A position that Redis has saved. If it now has an earlier one, it has gone back in time, and the ownership ends.
+    pub(crate) saved: EntryId,
 }
 
 impl Checkpoint {
@@ -97,7 +99,7 @@ replies! {
 }
 
 arguments! {
-    for Checkpoint: |it, call, store| (it.epoch, it.position, it.read, it.is_sure).add_to(call, store);
+    for Checkpoint: |it, call, store| ((it.epoch, it.saved), it.position, it.read, it.is_sure).add_to(call, store);
 }
 
 /// A cursor keeps its records, dead letters and replays as a group of its name would.
@@ -153,7 +155,7 @@ impl CursorStore {
     ) -> Result<Option<CursorOwnership>> {
         let taken = self.take(connected_for, was_owner, halts_at, start, Settings(self)).await?;
         Ok(taken.map(|(epoch, position, read, deaths, halted)| {
-            let checkpoint = Checkpoint { epoch, position, read, is_sure: deaths == 0 };
+            let checkpoint = Checkpoint { epoch, position, read, is_sure: deaths == 0, saved: position };
             CursorOwnership { checkpoint, deaths, halted }
         }))
     }

@@ -30,6 +30,8 @@ pub(crate) enum Cause {
     PartitionCountDiffers,
     /// The connection failed or fell silent. The command may have run.
     Broken,
+    /// The command has run, but too few replicas have confirmed it.
+    Unconfirmed,
     /// An error reply with this first word.
     Refused(String),
 }
@@ -99,8 +101,12 @@ impl StoreError {
     }
 
     /// Whether another connection, perhaps to another node, is needed to get past it.
-    pub(super) fn needs_reconnect(&self) -> bool {
-        matches!(self.code(), "" | "READONLY" | "UNBLOCKED" | "MASTERDOWN" | "CLUSTERDOWN" | "NOAUTH" | "REDIRECT")
+    pub(crate) fn needs_reconnect(&self) -> bool {
+        self.cause != Cause::Unconfirmed
+            && matches!(
+                self.code(),
+                "" | "READONLY" | "UNBLOCKED" | "MASTERDOWN" | "CLUSTERDOWN" | "NOAUTH" | "REDIRECT"
+            )
     }
 
     /// Whether the command certainly did not run, and may well succeed in a moment.
@@ -110,7 +116,11 @@ impl StoreError {
 
     /// Whether the same command may well succeed in a moment, though it may have run already.
     pub(crate) fn is_transient(&self) -> bool {
-        self.is_temporary() || self.cause == Cause::Broken
+        self.is_temporary() || self.may_have_run()
+    }
+
+    pub(crate) fn may_have_run(&self) -> bool {
+        matches!(self.cause, Cause::Broken | Cause::Unconfirmed)
     }
 
     /// Whether the server refused the command for having several keys, and would take them one at a time.

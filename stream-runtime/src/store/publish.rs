@@ -9,7 +9,7 @@ use super::group::{SCRIPT_BYTES, SCRIPT_PAGE};
 use super::keys::{self, StreamKeys};
 use super::reply::Reply;
 use super::script::{Key, List, Packed, pack_fields, scripts};
-use super::{Cause, Result, Store, StoreError};
+use super::{Patience, Result, Store, StoreError};
 use crate::support::Backoff;
 use crate::{EntryId, Message};
 
@@ -37,7 +37,7 @@ pub(super) async fn patiently<T, F: Future<Output = Result<T>>>(
             Ok(reply) => return Ok(reply),
             Err(error) => error,
         };
-        is_in_doubt |= error.cause == Cause::Broken;
+        is_in_doubt |= error.may_have_run();
         if !error.is_transient()
             || !backoff.pause_within(if is_in_doubt { PATIENCE.min(window) } else { PATIENCE }).await
         {
@@ -63,7 +63,7 @@ impl Store {
             messages[at].stored_fields().for_each(|(name, value)| _ = command.arg(name).arg(value));
             command
         };
-        let results = self.run_patiently(keys::slot(stream), messages.len(), command).await;
+        let results = self.confirming(Patience::Brief).run_patiently(keys::slot(stream), messages.len(), command).await;
         results.into_iter().map(|result| result.map(|reply| reply.read().unwrap_or_default())).collect()
     }
 
@@ -83,9 +83,10 @@ impl Store {
             Some((Vec::from_iter(events), Vec::from_iter(page.iter().map(pack_fields))))
         };
         let (mut page, kept, window) = (next_page(), stream_keys.events(), window.max(Duration::from_millis(1)));
+        let store = self.confirming(Patience::Brief);
         while let Some((events, fields)) = page {
             let add = || {
-                self.add_unless_recorded(
+                store.add_unless_recorded(
                     Key(&kept),
                     Key(stream),
                     window,

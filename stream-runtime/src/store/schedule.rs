@@ -7,7 +7,7 @@ use super::keys::{self, ScheduleKeys};
 use super::publish::patiently;
 use super::reply::{Flat, FromReply, PackedFields, command, replies};
 use super::script::{Key, scripts};
-use super::{Result, Store, StoreError};
+use super::{Patience, Result, Store, StoreError};
 use crate::codec::Action;
 use crate::entry::{Entry, EntryId};
 
@@ -80,7 +80,8 @@ impl ScheduleStore {
     /// It is not sent again after a lost reply, since its message may have been added or replaced by then.
     pub(crate) async fn change(&self, action: &Action) -> std::result::Result<bool, (StoreError, bool)> {
         self.store.check_partition_count_patiently(&self.stream).await.map_err(|error| (error, false))?;
-        patiently(Duration::ZERO, || self.apply(action)).await
+        let confirming = Self { store: self.store.confirming(Patience::Brief), ..self.clone() };
+        patiently(Duration::ZERO, || confirming.apply(action)).await
     }
 
     /// Adds a page of the messages that are due, or with `takes_all` of any. Returns how many, and the time until the

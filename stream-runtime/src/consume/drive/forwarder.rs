@@ -5,20 +5,22 @@
 
 use std::collections::HashMap;
 use std::pin::pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::Notify;
+use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 use super::outage::until_ok;
 use super::supervisor::Task;
 use crate::handler::Handler;
-use crate::store::{GroupStore, SCRIPT_BYTES, StagedTarget};
-use crate::{Entry, EventKind};
+use crate::store::{GroupStore, Result, SCRIPT_BYTES, StagedTarget};
+use crate::support::lock;
+use crate::{Entry, EntryId, EventKind};
 
 const MAX_TARGETS_AT_ONCE: usize = 16;
 /// After this many pages a target gives way to others that are due.
@@ -29,6 +31,8 @@ const PAGE_SIZES: [usize; 2] = [64, 2048];
 const MAX_TURN_SILENCE: Duration = Duration::from_secs(5);
 /// A target that refuses is tried again after a quarter of its oldest output's age, within these bounds.
 const PAUSES: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(5)];
+/// A target whose replicas take longer than this gets its next outputs meanwhile.
+const CONFIRMING_TIME: Duration = Duration::from_millis(50);
 const STOP_TIME: Duration = Duration::from_secs(2);
 
 pub(super) struct Forwarder {
@@ -36,12 +40,16 @@ pub(super) struct Forwarder {
     store: GroupStore,
     wakeup: Notify,
     was_woken: AtomicBool,
+    /// The waits for replicas that have outlasted their turns, by target and epoch.
+    confirmations: Mutex<HashMap<(String, String), Confirmation>>,
 }
+
+type Confirmation = JoinHandle<Result<Option<EntryId>>>;
 
 impl Forwarder {
     pub(super) fn new(handler: &Arc<Handler>, store: &GroupStore) -> Arc<Self> {
-        let (wakeup, was_woken) = Default::default();
-        Arc::new(Self { handler: Arc::clone(handler), store: store.clone(), wakeup, was_woken })
+        let (wakeup, was_woken, confirmations) = Default::default();
+        Arc::new(Self { handler: Arc::clone(handler), store: store.clone(), wakeup, was_woken, confirmations })
     }
 
     pub(super) fn task(self: &Arc<Self>) -> Task {
@@ -81,7 +89,8 @@ impl Forwarder {
             };
             turns.extend(due.into_iter().filter_map(|it| busy.begin_turn(it)).map(|it| self.take_turn(it)));
             if turns.is_empty() {
-                return;
+                // Another worker has the targets now.
+                return lock(&self.confirmations).clear();
             }
             tokio::select! {
                 Some(key) = turns.next() => turns.extend(busy.end_turn(key).map(|it| self.take_turn(it))),
@@ -97,9 +106,14 @@ impl Forwarder {
     /// Returns the target's key.
     async fn take_turn(&self, target: StagedTarget) -> String {
         let (Self { handler, store, .. }, mut page_size) = (self, PAGE_SIZES[0]);
+        let mut sent = EntryId::ZERO;
         for pages_left in (0..PAGES_IN_A_TURN).rev() {
-            let page = until_ok!(handler, store.read_staged(&target, page_size)).await;
-            let answer = if page.is_empty() { Ok(None) } else { store.forward(&target, &page).await };
+            let Some(page) = until_ok!(handler, store.read_confirmed(&target, sent, page_size)).await else {
+                _ = store.confirm_forwarded(&target, &Ok(None), Duration::ZERO).await;
+                break;
+            };
+            let answer = self.forward(&target, &mut sent, &page).await;
+            let pages_left = if page.is_empty() { 0 } else { pages_left };
             let time = match (&answer, page.first()) {
                 (Err(_), Some(oldest)) => {
                     let age = Duration::from_millis(target.taken_at.saturating_sub(oldest.id().millis()));
@@ -114,13 +128,42 @@ impl Forwarder {
                 let stream = store.store.prefix().short(&target.key);
                 handler.reporter.emit(EventKind::OutputsStuck { stream, error: error.clone() });
             }
-            if !has_more || answer.is_err() {
+            if !has_more || answer.is_err() || pages_left == 0 {
                 break;
             }
             let fitting = page.len() * SCRIPT_BYTES / page.iter().map(Entry::size).sum::<usize>().max(1);
             page_size = fitting.min(8 * page_size).clamp(1, PAGE_SIZES[1]);
         }
         target.key
+    }
+
+    /// Adds the page that follows `sent`, and moves that on. Returns up to which output the target's replicas have them, if
+    /// they have answered.
+    async fn forward(&self, target: &StagedTarget, sent: &mut EntryId, page: &[Entry]) -> Result<Option<EntryId>> {
+        // This comes first, since a new primary may have no replicas, and may lack what the old one has taken.
+        let needs_confirming = self.store.needs_confirming(target).await?;
+        if !page.is_empty() {
+            *sent = self.store.forward(target, *sent, page).await?;
+        }
+        if *sent == EntryId::ZERO || !needs_confirming {
+            // Without a page, `sent` may be from before a failover.
+            return Ok((!page.is_empty()).then_some(*sent));
+        }
+        let subject = (target.key.clone(), target.epoch.clone());
+        let earlier = lock(&self.confirmations).remove(&subject);
+        let mut confirmation = earlier.unwrap_or_else(|| self.store.begin_confirming(target));
+        match timeout(CONFIRMING_TIME, &mut confirmation).await {
+            Ok(Ok(Err(error))) if !error.is_transient() => Err(error),
+            Ok(Ok(Ok(mark))) => Ok(mark),
+            Ok(_) => {
+                sleep(CONFIRMING_TIME).await;
+                Ok(None)
+            }
+            Err(_) => {
+                lock(&self.confirmations).insert(subject, confirmation);
+                Ok(None)
+            }
+        }
     }
 
     /// For a stop: forwards for a moment longer, unless every target refuses. Returns how many outputs are left.

@@ -122,7 +122,7 @@ impl Ledger {
         self.dropped.push(id.entry_ref.id);
     }
 
-    pub(super) fn arrival_of(&self, id: JobId) -> Option<Instant> {
+    pub(crate) fn arrival_of(&self, id: JobId) -> Option<Instant> {
         Some(self.held.get(&id)?.arrived)
     }
 
@@ -294,6 +294,7 @@ impl Ledger {
             is_surely_ours: hold.is_deleted() || hold.was_confirmed_within(self.idle, now),
             // An earlier holder has not settled an entry that was deleted while still pending.
             had_earlier_holder: hold.had_earlier_holder && hold.status != LeaseStatus::Trimmed,
+            may_be_undone: false,
         };
         self.held.get(&id).map(known).unwrap_or_default()
     }

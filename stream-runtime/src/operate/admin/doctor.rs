@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::GroupStatus;
-use crate::store::{GroupRow, Partition, ServerFacts, Staged, StreamFacts};
+use crate::store::{GroupRow, Partition, Replication, ServerFacts, Staged, StreamFacts};
 use crate::{EntryId, GateState};
 
 /// Staged outputs of this age are stuck, even if no error is recorded.
@@ -52,9 +52,11 @@ pub enum Severity {
     Notice,
     /// The server does not tell.
     Unknown,
+    /// Nothing is wrong. It says what a failover or a restart would lose.
+    Info,
 }
 
-use Severity::{Danger, Notice, Unknown, Warning};
+use Severity::{Danger, Info, Notice, Unknown, Warning};
 
 type Diagnosis = (Severity, &'static str, String, &'static str);
 
@@ -68,7 +70,11 @@ fn finding(subject: &str, (severity, kind, problem, fix): Diagnosis) -> Finding 
 
 pub(super) fn of_server(server: &ServerFacts) -> Vec<Finding> {
     let persistence = match (server.appends, server.snapshots) {
-        (Some(true), _) => None,
+        (Some(true), _) => match server.syncs.as_deref() {
+            Some("everysec") => Some((Info, "it syncs its file each second, so a power cut loses the last second")),
+            Some("no") => Some((Warning, "it leaves syncing to the system, so a power cut loses about the last 30 s")),
+            _ => None,
+        },
         (Some(false), Some(false)) => Some((Danger, "it saves nothing, so a restart loses every entry")),
         (Some(false), Some(true)) => {
             Some((Warning, "it saves only snapshots, so a crash loses the entries since the last"))
@@ -83,12 +89,47 @@ pub(super) fn of_server(server: &ServerFacts) -> Vec<Finding> {
         Some(policy) => Some((Danger, format!("its eviction policy {policy} drops whole streams when memory is full"))),
         None => Some((Unknown, "its eviction policy is unknown, since it forbids INFO".to_owned())),
     };
-    let persist = "set `appendonly yes`, and `appendfsync always` if the last second counts too";
+    let persist = "set `appendonly yes`, and `appendfsync always` or `?fsync=true` if the last second counts too";
     let diagnoses = [
         persistence.map(|(severity, problem)| (severity, "persistence", problem.to_owned(), persist)),
         eviction.map(|(severity, problem)| (severity, "eviction", problem, "set `maxmemory-policy noeviction`")),
+        server.replication.as_ref().map(of_replication),
     ];
     about(&format!("server {}", server.address), diagnoses)
+}
+
+fn of_replication(Replication { replicas, had_replicas, allows_wait, is_one_missed }: &Replication) -> Diagnosis {
+    let (count, behind) = (replicas.len(), replicas.iter().filter(|is_in_step| !**is_in_step).count());
+    let mend = "bring the replica back; with `?replicas=` and a number, a publish fails until then";
+    let (severity, problem, fix) = match count {
+        0 if *had_replicas => {
+            (Warning, "its replicas have gone, so a failover loses all that was added since".to_owned(), mend)
+        }
+        0 => (
+            Info,
+            "it has no replica, so its entries are only as safe as its disk".to_owned(),
+            "add one, and every publish waits for it",
+        ),
+        _ if !allows_wait => (
+            Warning,
+            "it refuses WAIT, so a failover loses the entries that its replicas do not have yet".to_owned(),
+            "grant +wait, or choose a plan that has it",
+        ),
+        _ if behind > 0 => (
+            Warning,
+            format!("{behind} of its {count} replicas are behind, and a failover to one of those loses entries"),
+            mend,
+        ),
+        _ if *is_one_missed => {
+            (Warning, "a replica has gone, and a failover to it loses all that was added since".to_owned(), mend)
+        }
+        _ => (
+            Info,
+            format!("a failover loses nothing that was confirmed; its replicas in step: {count}"),
+            "leave `?replicas=0` out of your URLs",
+        ),
+    };
+    (severity, "failover", problem, fix)
 }
 
 pub(super) fn unreadable(subject: &str, error: &str) -> Finding {

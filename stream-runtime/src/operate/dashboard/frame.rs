@@ -132,6 +132,7 @@ pub(super) fn severity(finding: &Finding) -> &'static str {
         Severity::Warning => "warning",
         Severity::Notice => "notice",
         Severity::Unknown => "unknown",
+        Severity::Info => "info",
     }
 }
 

@@ -99,7 +99,9 @@ impl Watcher {
         let started = Instant::now();
         let polled = async {
             let overview = self.admin.overview().await?;
-            Ok::<_, Error>((self.admin.diagnose(&overview).await?, overview))
+            let mut findings = self.admin.diagnose(&overview).await?;
+            findings.retain(|finding| finding.severity != crate::admin::Severity::Info);
+            Ok::<_, Error>((findings, overview))
         };
         match polled.await {
             Ok((findings, overview)) => {

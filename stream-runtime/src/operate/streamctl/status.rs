@@ -154,7 +154,7 @@ fn details(stream: &StreamStatus, out: Output) -> Result<()> {
 }
 
 fn is_well(findings: &[Finding]) -> bool {
-    findings.iter().all(|finding| finding.severity == Severity::Unknown)
+    findings.iter().all(|finding| finding.severity >= Severity::Unknown)
 }
 
 fn print_findings(findings: &[Finding], out: Output) -> Result<()> {
@@ -163,18 +163,21 @@ fn print_findings(findings: &[Finding], out: Output) -> Result<()> {
             Severity::Danger => style("danger").red().bold(),
             Severity::Warning => style("warning").yellow().bold(),
             Severity::Notice => style("notice").cyan(),
+            Severity::Info => style("info").dim(),
             _ => style("unknown").dim(),
         };
-        out.line(format_args!("{label}: {}: {}\n  fix: {fix}", escaped(subject), escaped(problem)))
+        let advice = if *severity == Severity::Info { "advice" } else { "fix" };
+        out.line(format_args!("{label}: {}: {}\n  {advice}: {fix}", escaped(subject), escaped(problem)))
     })
 }
 
 pub(crate) async fn doctor(admin: &Admin, out: Output) -> Result<bool> {
     let findings = admin.doctor().await?;
-    if out.json || findings.is_empty() {
-        out.json_or_text(&json!({ "findings": findings }), "Nothing endangers entries.")?;
-    } else {
+    if !out.json {
         print_findings(&findings, out)?;
+    }
+    if out.json || findings.iter().all(|finding| finding.severity == Severity::Info) {
+        out.json_or_text(&json!({ "findings": findings }), "Nothing needs attention.")?;
     }
     Ok(is_well(&findings))
 }

@@ -10,7 +10,7 @@ mod stream;
 pub(crate) use self::figures::{Figures, Survey};
 pub(crate) use self::group::{BUSIEST_KEYS, GateFacts, GroupFacts, RoomRecord};
 pub(crate) use self::letters::{LetterAction, Removed};
-pub(crate) use self::servers::ServerFacts;
+pub(crate) use self::servers::{Replication, ServerFacts};
 pub use self::stream::Trimmed;
 pub(crate) use self::stream::{GroupRow, Lag, StreamFacts};
 

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures_util::future::join_all;
 use redis::Cmd;
 
+use crate::store::connect::confirm::SHORT_OF_REPLICAS;
 use crate::store::connect::link::{only, pipeline};
 use crate::store::connect::url::Address;
 use crate::store::keys::{SCHEDULED, ScheduleKeys};
@@ -17,6 +18,18 @@ pub(crate) struct ServerFacts {
     pub(crate) appends: Option<bool>,
     pub(crate) snapshots: Option<bool>,
     pub(crate) eviction: Option<String>,
+    /// Its `appendfsync`.
+    pub(crate) syncs: Option<String>,
+    pub(crate) replication: Option<Replication>,
+}
+
+pub(crate) struct Replication {
+    /// For each replica: whether it is in step.
+    pub(crate) replicas: Vec<bool>,
+    pub(crate) had_replicas: bool,
+    pub(crate) allows_wait: bool,
+    /// Whether a publisher says that it goes on without a replica.
+    pub(crate) is_one_missed: bool,
 }
 
 #[derive(Default)]
@@ -52,7 +65,24 @@ impl Store {
         let info = self.ask_if_allowed(node, command!("INFO")).await?.text();
         let value = |name| info.lines().find_map(|line| line.strip_prefix(name));
         let [_, save] = self.ask_if_allowed(node, command!("CONFIG", "GET", "save")).await?.parts();
+        let [_, syncs] = self.ask_if_allowed(node, command!("CONFIG", "GET", "appendfsync")).await?.parts();
+        let replicas = Vec::from_iter(
+            info.lines().filter(|line| line.starts_with("slave") && line.contains(",lag=")).map(is_in_step),
+        );
+        let (mut allows_wait, mut is_one_missed) = (true, false);
+        if !replicas.is_empty() {
+            allows_wait = !self.ask_if_allowed(node, command!("WAIT", 0, 0)).await?.is_nil();
+            let clients = self.ask_if_allowed(node, command!("CLIENT", "LIST", "TYPE", "normal")).await?;
+            is_one_missed = clients.text().contains(SHORT_OF_REPLICAS);
+        }
         Ok(ServerFacts {
+            syncs: syncs.read(),
+            replication: value("repl_backlog_active:").map(|active| Replication {
+                replicas,
+                had_replicas: active == "1",
+                allows_wait,
+                is_one_missed,
+            }),
             address: node.to_string(),
             appends: value("aof_enabled:").map(|enabled| enabled == "1"),
             snapshots: (!save.is_nil()).then(|| !save.text().is_empty()),
@@ -101,4 +131,10 @@ impl Store {
         }
         Ok(())
     }
+}
+
+/// Takes a replica's line of `INFO`. A replica answers each second.
+fn is_in_step(line: &str) -> bool {
+    let value = |name| line.split(',').find_map(|pair| pair.strip_prefix(name));
+    value("state=") == Some("online") && value("lag=").and_then(|lag| lag.parse().ok()).is_some_and(|lag: u64| lag <= 2)
 }

@@ -18,6 +18,7 @@ use crate::store::reply::Reply;
 use crate::store::{Cause, Result, StoreError};
 use crate::support::{OnDrop, lock};
 
+pub(in crate::store) const RESPONSE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Bytes that have left this process lie unseen in the buffers of kernels and proxies. A timeout allows for up to this
 /// many of them to drain, at the speed of the slowest link that we support.
 const MAX_BUFFERED: usize = 8 << 20;
@@ -27,7 +28,7 @@ pub(in crate::store) struct Link {
     last_sign_of_life: Arc<Mutex<Instant>>,
     /// The size of the commands that have not been answered.
     bytes_in_flight: AtomicUsize,
-    address: Address,
+    pub(super) address: Address,
     connection: MultiplexedConnection,
     driver: AbortHandle,
 }

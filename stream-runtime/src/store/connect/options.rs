@@ -75,6 +75,28 @@ impl ConnectOptions {
         Self { target: self.target.map(|target| Target { prefix: prefix.into(), ..target }), ..self }
     }
 
+    /// How many replicas must confirm a write before it is called safe, as `?replicas=` in the URL does. With fewer, it fails.
+    ///
+    /// The default, `None`, is every replica that the primary had lately, and goes on without one that has gone. 0 waits for
+    /// none, so that a failover can lose what was published.
+    #[must_use]
+    pub fn replicas(mut self, replicas: impl Into<Option<u32>>) -> Self {
+        if let Ok(target) = &mut self.target {
+            target.durability.replicas = replicas.into();
+        }
+        self
+    }
+
+    /// Also waits until the primary has synced its append-only file, as `?fsync=true` in the URL does. It needs Redis 7.2,
+    /// and takes up to a second with `appendfsync everysec`.
+    #[must_use]
+    pub fn fsync(mut self, fsync: bool) -> Self {
+        if let Ok(target) = &mut self.target {
+            target.durability.fsync = fsync;
+        }
+        self
+    }
+
     /// Logs in with these, in place of any in the URL.
     #[must_use]
     pub fn credentials(self, credentials: Credentials) -> Self {

@@ -10,9 +10,11 @@ use std::time::Duration;
 
 use redis::{Cmd, Pipeline};
 
+use super::confirm::Confirmer;
 use super::dial::{CONNECT_TIMEOUT, Peer, Socket};
-use super::link::{self, Link, only, pipeline};
+use super::link::{self, Link, RESPONSE_TIMEOUT, only, pipeline};
 use super::options::ConnectOptions;
+use super::replicas::Patience;
 use super::sentinel;
 use super::topology::Topology;
 use super::url::{Address, Layout};
@@ -23,19 +25,68 @@ use crate::store::reply::{FromReply, Reply, command};
 use crate::store::{Cause, Prefix, Result, StoreError};
 use crate::support::lock;
 
-pub(in crate::store) const RESPONSE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Commands of this size, and those whose reply may be as large, use connections that small ones never wait behind.
 const LARGE: usize = 256 << 10;
 /// The numbers of those connections to each node. Each is opened only when all before it are busy.
 const LARGE_LINKS: Range<usize> = 8..16;
 const MAX_REDIRECTIONS: usize = 5;
 
-type LinkSlot = Arc<tokio::sync::Mutex<Option<Arc<Link>>>>;
+type LinkSlot = Arc<tokio::sync::Mutex<Option<Arc<Connection>>>>;
 
-/// The connections for commands that do not block, by node and number.
+struct Connection {
+    link: Arc<Link>,
+    confirmer: Option<Confirmer>,
+}
+
+/// Whether a store's writes are confirmed by replicas.
+#[derive(Clone)]
+enum Confirming {
+    Never,
+    AtOnce(Patience),
+    #[cfg_attr(
+        not(any(feature = "postgres", feature = "sqlite")),
+        expect(dead_code, reason = "only the relay uses it")
+    )]
+    Later(Receipt),
+}
+
+impl Confirming {
+    fn patience(&self) -> Option<Patience> {
+        match self {
+            Self::Never => None,
+            Self::AtOnce(patience) => Some(*patience),
+            Self::Later(_) => Some(Patience::Long),
+        }
+    }
+}
+
+/// The connections over which some writes have gone, which alone can confirm them.
+#[derive(Clone, Default)]
+pub(crate) struct Receipt(Arc<Mutex<Vec<Arc<Connection>>>>);
+
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+impl Receipt {
+    /// Whether the writes may be gone, so that they have to be sent again.
+    pub(crate) fn is_void(&self) -> bool {
+        lock(&self.0).iter().any(|it| !it.link.is_open())
+    }
+
+    /// After [`Cause::Unconfirmed`] it may be called again. Any other error makes the receipt void.
+    pub(crate) async fn confirm(&self) -> Result<()> {
+        let connections = lock(&self.0).clone();
+        for Connection { link, confirmer } in connections.iter().map(|it| &**it) {
+            if let Some(confirmer) = confirmer {
+                confirmer.send(link, &Pipeline::new()).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The connections for commands that do not block, by node and number. Those that wait for replicas are apart.
 struct Links {
     name: Arc<str>,
-    slots: Mutex<HashMap<(Address, usize), LinkSlot>>,
+    slots: Mutex<HashMap<(Address, Option<Patience>, usize), LinkSlot>>,
 }
 
 impl Links {
@@ -44,11 +95,11 @@ impl Links {
     }
 
     /// The first of these connections that nobody is using, or else the one with the fewest users.
-    fn least_busy(&self, address: &Address, numbers: Range<usize>) -> LinkSlot {
+    fn least_busy(&self, address: &Address, patience: Option<Patience>, numbers: Range<usize>) -> LinkSlot {
         let (mut slots, first) = (lock(&self.slots), numbers.start);
-        let users = |number: &usize| slots.get(&(address.clone(), *number)).map_or(1, Arc::strong_count);
+        let users = |number: &usize| slots.get(&(address.clone(), patience, *number)).map_or(1, Arc::strong_count);
         let number = if numbers.len() > 1 { numbers.min_by_key(users).unwrap_or(first) } else { first };
-        Arc::clone(slots.entry((address.clone(), number)).or_default())
+        Arc::clone(slots.entry((address.clone(), patience, number)).or_default())
     }
 }
 
@@ -61,6 +112,7 @@ pub(crate) struct Store {
     timeout: Duration,
     links: Arc<Links>,
     link_numbers: Range<usize>,
+    confirming: Confirming,
     pub(in crate::store) checked_counts: Arc<CheckedCounts>,
     pub(in crate::store) polls: Arc<Polls>,
 }
@@ -70,7 +122,16 @@ impl Store {
     pub(crate) fn new(options: &ConnectOptions, purpose: &str) -> std::result::Result<Self, Error> {
         let (topology, name, links) = (Arc::new(Topology::new(options)?), client_name(purpose), Links::new(purpose));
         let (checked_counts, polls) = Default::default();
-        Ok(Self { topology, name, timeout: RESPONSE_TIMEOUT, links, link_numbers: 0..1, checked_counts, polls })
+        Ok(Self {
+            topology,
+            name,
+            timeout: RESPONSE_TIMEOUT,
+            links,
+            link_numbers: 0..1,
+            confirming: Confirming::Never,
+            checked_counts,
+            polls,
+        })
     }
 
     /// The same servers over connections of its own, so that nobody waits behind its commands.
@@ -86,6 +147,33 @@ impl Store {
     /// For commands whose replies hold entries, which may be of any size.
     pub(in crate::store) fn for_large_replies(&self) -> Self {
         Self { link_numbers: LARGE_LINKS, ..self.clone() }
+    }
+
+    /// For writes that are called safe once they have succeeded. A script must write something, or nothing is confirmed.
+    pub(crate) fn confirming(&self, patience: Patience) -> Self {
+        Self { confirming: Confirming::AtOnce(patience), ..self.clone() }
+    }
+
+    /// For writes that are confirmed later, by this receipt. Its connections take no others until that has ended.
+    #[cfg(any(feature = "postgres", feature = "sqlite"))]
+    pub(crate) fn with_receipt(&self, receipt: &Receipt) -> Self {
+        Self { confirming: Confirming::Later(receipt.clone()), ..self.clone() }
+    }
+
+    /// Whether a write to this slot would have to wait for anything.
+    pub(in crate::store) async fn has_to_confirm(&self, slot: u16) -> Result<bool> {
+        let connection = self.connection(&self.primary(slot).await?).await?;
+        Ok(connection.confirmer.as_ref().is_some_and(|confirmer| !confirmer.is_free()))
+    }
+
+    async fn connection(&self, address: &Address) -> Result<Arc<Connection>> {
+        self.link(address, &self.links.least_busy(address, self.confirming.patience(), self.link_numbers.clone())).await
+    }
+
+    /// Whether a server may have gone back in time since then, by a failover or a restart.
+    pub(crate) fn has_reconnected_since(&self, time: std::time::Instant) -> bool {
+        // What was on its way at that moment has arrived a little later.
+        lock(&self.topology.reconnected_at).is_some_and(|at| at + RESPONSE_TIMEOUT > time)
     }
 
     pub(crate) fn with_timeout(&self, timeout: Duration) -> Self {
@@ -105,11 +193,7 @@ impl Store {
     /// its own streams.
     pub(crate) async fn check(&self) -> Result<()> {
         let primary = self.topology.primary(0).await?;
-        if self.is_cluster() {
-            Ok(())
-        } else {
-            self.link(&primary, &self.links.least_busy(&primary, 0..1)).await.map(drop)
-        }
+        if self.is_cluster() { Ok(()) } else { self.connection(&primary).await.map(drop) }
     }
 
     /// How long the user's callbacks for credentials may take, on top of any time to connect.
@@ -179,9 +263,22 @@ impl Store {
 
     pub(in crate::store) async fn send(&self, address: &Address, commands: &Pipeline) -> Result<Vec<Result<Reply>>> {
         let numbers = if link::size(commands) < LARGE { self.link_numbers.clone() } else { LARGE_LINKS };
-        let slot = self.links.least_busy(address, numbers);
-        let link = self.link(address, &slot).await?;
-        let mut sent = link.send(commands, self.timeout).await;
+        let slot = self.links.least_busy(address, self.confirming.patience(), numbers);
+        let connection = self.link(address, &slot).await?;
+        let Connection { link, confirmer } = &*connection;
+        let mut sent = match (confirmer.as_ref().filter(|it| !it.is_free()), &self.confirming) {
+            (Some(confirmer), Confirming::AtOnce(_)) => {
+                confirmer.check_replicas(link)?;
+                Box::pin(confirmer.send(link, commands)).await
+            }
+            (Some(_), Confirming::Later(Receipt(used))) => {
+                if !lock(used).iter().any(|it| Arc::ptr_eq(it, &connection)) {
+                    lock(used).push(Arc::clone(&connection));
+                }
+                link.send(commands, self.timeout).await
+            }
+            _ => link.send(commands, self.timeout).await,
+        };
         let learn = |error: &mut StoreError| {
             if error.needs_reconnect() {
                 link.close();
@@ -206,19 +303,21 @@ impl Store {
         }
     }
 
-    async fn link(&self, address: &Address, slot: &LinkSlot) -> Result<Arc<Link>> {
-        match slot.try_lock().ok().and_then(|slot| slot.clone()).filter(|link| link.is_open()) {
-            Some(link) => Ok(link),
+    async fn link(&self, address: &Address, slot: &LinkSlot) -> Result<Arc<Connection>> {
+        match slot.try_lock().ok().and_then(|slot| slot.clone()).filter(|it| it.link.is_open()) {
+            Some(connection) => Ok(connection),
             None => Box::pin(self.open_link(address, slot)).await,
         }
     }
 
-    async fn open_link(&self, address: &Address, slot: &LinkSlot) -> Result<Arc<Link>> {
+    async fn open_link(&self, address: &Address, slot: &LinkSlot) -> Result<Arc<Connection>> {
         // Callers queue behind one attempt to connect, and must not each wait out their own after it.
         let waited = tokio::time::timeout(CONNECT_TIMEOUT + self.login_time(), slot.lock()).await;
         let mut slot = waited.map_err(|_| StoreError::new(address, Cause::Unreachable, "no answer within 4 s"))?;
-        if let Some(link) = slot.as_ref().filter(|link| link.is_open()) {
-            return Ok(Arc::clone(link));
+        match slot.as_ref() {
+            Some(connection) if connection.link.is_open() => return Ok(Arc::clone(connection)),
+            Some(_) => self.topology.note_reconnect(),
+            None => {}
         }
         let renewals = self.topology.dialer.renewals();
         let link = Arc::new(Link::over(self.dial_as(&self.links.name, address).await?, address, renewals).await?);
@@ -226,7 +325,11 @@ impl Store {
         if matches!(self.topology.layout, Layout::Sentinel { .. }) {
             sentinel::check_is_primary(&link, address).await.inspect_err(|_| self.topology.forget_route(address))?;
         }
-        Ok(Arc::clone(slot.insert(link)))
+        let confirmer = match self.confirming.patience() {
+            Some(patience) => Some(Confirmer::start(&link, &self.links.name, &self.topology, patience).await?),
+            None => None,
+        };
+        Ok(Arc::clone(slot.insert(Arc::new(Connection { link, confirmer }))))
     }
 }
 

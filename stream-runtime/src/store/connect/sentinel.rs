@@ -13,7 +13,7 @@ use super::dial::{CONNECT_TIMEOUT, Peer};
 use super::link::Link;
 use super::topology::{Topology, wrong_kind_of_node};
 use super::url::Address;
-use crate::store::reply::command;
+use crate::store::reply::{Flat, Reply, command};
 use crate::store::{Cause, Result, StoreError};
 
 /// How often a Sentinel is asked anyway, in case an announcement was missed or an ACL denies it.
@@ -27,6 +27,14 @@ pub(in crate::store) async fn primary_named_by(link: &Link, sentinel: &Address, 
         return Err(StoreError::new(sentinel, Cause::Rejected, problem));
     };
     Ok(sentinel.neighbour(&host.text(), port))
+}
+
+/// The replicas that a Sentinel could promote, or 0 if it does not tell.
+pub(super) async fn count_replicas(link: &Link, name: &str) -> u32 {
+    let answer = link.send_one(command!("SENTINEL", "REPLICAS", name), CONNECT_TIMEOUT).await;
+    let replicas = answer.into_iter().flat_map(Reply::items).filter_map(Reply::read::<Flat<(String, String)>>);
+    let has = |Flat(fields): &Flat<(String, String)>, name| fields.iter().any(|it| it.0 == name && it.1 == "slave");
+    replicas.filter(|replica| has(replica, "flags") && has(replica, "role-reported")).count() as u32
 }
 
 /// Where `ROLE` is missing or forbidden, as on some hosted services, Sentinel's answer is trusted.
@@ -69,7 +77,7 @@ impl Watcher {
             let answer = primary_named_by(&questions, &self.sentinel, &self.name).await.ok()?;
             let topology = self.topology.upgrade()?;
             let is_news = *self.last_answer.get_or_insert_with(|| answer.clone()) != answer;
-            if is_news && topology.follow(&self.sentinel, &answer).await.is_ok() {
+            if is_news && topology.follow(&questions, &answer).await.is_ok() {
                 self.last_answer = Some(answer);
             }
             drop(topology);

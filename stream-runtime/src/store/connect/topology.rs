@@ -1,8 +1,10 @@
 //! Which node serves a slot: the one server, the primary that Sentinel names, or a Cluster's owner.
 
+use std::collections::HashMap;
 use std::ops::RangeInclusive;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -12,6 +14,7 @@ use tokio::task::JoinSet;
 use super::dial::{CONNECT_TIMEOUT, Dialer, Peer};
 use super::link::Link;
 use super::options::ConnectOptions;
+use super::replicas::{Durability, Patience, Replicas};
 use super::sentinel::{self, Watcher};
 use super::url::{Address, Layout};
 use crate::Error;
@@ -21,6 +24,8 @@ use crate::support::lock;
 
 /// How long one node may be silent before the next is asked too.
 const STAGGER: Duration = Duration::from_millis(200);
+/// How long a write waits to hear who the primary is, and which replicas it has.
+const SECOND_OPINION: Duration = Duration::from_millis(400);
 const ALL_SLOTS: RangeInclusive<u16> = 0..=u16::MAX;
 
 #[derive(Default)]
@@ -28,7 +33,11 @@ struct Map {
     primaries: Vec<(RangeInclusive<u16>, Address)>,
     /// The nodes to ask before those in the URL: a Cluster's nodes, or the Sentinel that named the primary.
     nodes: Vec<Address>,
+    /// How many replicas of each primary are known, and are not known to be down.
+    replicas: HashMap<Address, u32>,
 }
+
+type ReplicasByNode = HashMap<(Address, Patience), Arc<Mutex<Replicas>>>;
 
 pub(in crate::store) struct Topology {
     pub(in crate::store) dialer: Dialer,
@@ -39,6 +48,11 @@ pub(in crate::store) struct Topology {
     /// The primary that a Sentinel has last announced.
     failovers: watch::Sender<Option<Address>>,
     watchers: Mutex<JoinSet<()>>,
+    pub(super) durability: Durability,
+    replicas: Mutex<ReplicasByNode>,
+    pub(super) is_wait_refused: AtomicBool,
+    /// When a connection was last lost, or a primary replaced.
+    pub(super) reconnected_at: Mutex<Option<Instant>>,
 }
 
 impl Topology {
@@ -46,8 +60,19 @@ impl Topology {
         let invalid = |problem| Error::InvalidConnection { problem };
         let target = options.target.clone().map_err(invalid)?;
         let dialer = Dialer::new(options, &target).map_err(invalid)?;
-        let (prefix, (map, failovers, watchers)) = (Prefix::new(&target.prefix).map_err(invalid)?, Default::default());
-        Ok(Self { dialer, layout: target.layout, seeds: target.seeds, prefix, map, failovers, watchers })
+        Ok(Self {
+            dialer,
+            prefix: Prefix::new(&target.prefix).map_err(invalid)?,
+            layout: target.layout,
+            seeds: target.seeds,
+            map: Mutex::default(),
+            failovers: watch::Sender::default(),
+            watchers: Mutex::default(),
+            durability: target.durability,
+            replicas: Mutex::default(),
+            is_wait_refused: AtomicBool::new(false),
+            reconnected_at: Mutex::default(),
+        })
     }
 
     pub(in crate::store) async fn primary(self: &Arc<Self>, slot: u16) -> Result<Address> {
@@ -97,9 +122,10 @@ impl Topology {
     }
 
     /// Switches to the primary that a Sentinel names now, if that server confirms its role.
-    pub(in crate::store) async fn follow(&self, sentinel: &Address, primary: &Address) -> Result<()> {
-        let map = self.map_of(sentinel, primary.clone()).await?;
+    pub(in crate::store) async fn follow(&self, link: &Link, primary: &Address) -> Result<()> {
+        let map = self.map_of(link, primary.clone()).await?;
         *lock(&self.map) = map;
+        self.note_reconnect();
         self.failovers.send_replace(Some(primary.clone()));
         Ok(())
     }
@@ -109,8 +135,39 @@ impl Topology {
         matches!(self.layout, Layout::Sentinel { .. }).then(|| self.failovers.subscribe())
     }
 
+    /// Never returns where there is no Sentinel.
+    pub(super) async fn until_replaced(&self, node: &Address) {
+        let mut failovers = self.failovers.subscribe();
+        while failovers.changed().await.is_ok() && failovers.borrow().as_ref() == Some(node) {}
+    }
+
+    /// A node that nobody contradicts in time counts as the primary.
+    pub(super) async fn names_another_primary(&self, node: &Address) -> bool {
+        self.second_opinion().await.is_some_and(|map| map.primaries.iter().all(|(_, primary)| primary != node))
+    }
+
+    async fn second_opinion(&self) -> Option<Map> {
+        (self.layout != Layout::Single).then_some(())?;
+        tokio::time::timeout(SECOND_OPINION, self.discover()).await.ok()?.ok()
+    }
+
+    /// A Sentinel or a Cluster also knows a replica whose link has just broken, and which may yet be promoted.
+    pub(super) async fn replicas_of(&self, node: &Address, patience: Patience) -> Arc<Mutex<Replicas>> {
+        let replicas = Arc::clone(lock(&self.replicas).entry((node.clone(), patience)).or_default());
+        if self.durability.replicas.is_none() && lock(&replicas).is_out_of_date(Instant::now()) {
+            let known = self.second_opinion().await.and_then(|map| map.replicas.get(node).copied());
+            lock(&replicas).raise(known.unwrap_or(0));
+        }
+        replicas
+    }
+
+    pub(super) fn note_reconnect(&self) {
+        *lock(&self.reconnected_at) = Some(Instant::now());
+    }
+
     /// The node may have lost its slots, so ask again before it is used.
     pub(in crate::store) fn forget_route(&self, address: &Address) {
+        self.note_reconnect();
         let mut map = lock(&self.map);
         map.primaries.retain(|(_, primary)| primary != address);
         map.nodes.sort_by_key(|node| node == address);
@@ -149,12 +206,20 @@ impl Topology {
 
     async fn ask_sentinel(&self, sentinel: &Address, name: &str) -> Result<Map> {
         let link = self.link(sentinel, Peer::Sentinel).await?;
-        self.map_of(sentinel, sentinel::primary_named_by(&link, sentinel, name).await?).await
+        self.map_of(&link, sentinel::primary_named_by(&link, sentinel, name).await?).await
     }
 
-    async fn map_of(&self, sentinel: &Address, primary: Address) -> Result<Map> {
+    async fn map_of(&self, sentinel: &Link, primary: Address) -> Result<Map> {
         sentinel::check_is_primary(&self.link(&primary, Peer::Server).await?, &primary).await?;
-        Ok(Map { primaries: vec![(ALL_SLOTS, primary)], nodes: vec![sentinel.clone()] })
+        let mut map = Map {
+            primaries: vec![(ALL_SLOTS, primary.clone())],
+            nodes: vec![sentinel.address.clone()],
+            ..Map::default()
+        };
+        if let Layout::Sentinel { name } = &self.layout {
+            map.replicas.insert(primary, sentinel::count_replicas(sentinel, name).await);
+        }
+        Ok(map)
     }
 
     async fn ask_cluster(&self, node: &Address) -> Result<Map> {
@@ -167,6 +232,7 @@ impl Topology {
             for (rank, [host, port]) in parts.map(|member| member.parts()).enumerate() {
                 let address = node.neighbour(&host.text(), port.number::<u64>().unwrap_or(0) as u16);
                 map.primaries.extend((rank == 0).then(|| (slots.clone(), address.clone())));
+                map.replicas.extend(map.primaries.last().map(|(_, primary)| (primary.clone(), rank as u32)));
                 if !map.nodes.contains(&address) {
                     map.nodes.push(address);
                 }

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::settle::keys_of;
-use super::{Completion, GroupStore};
+use super::{Completion, GroupStore, LastCopy};
 use crate::codec::Outputs;
 use crate::store::keys::ScheduleKeys;
 use crate::store::reply::replies;
@@ -21,8 +21,8 @@ pub(crate) struct RunWithOutputs<'a> {
 pub(crate) struct OutputRules {
     /// Retention waits for these entries, so a server over its memory limit gains by their being settled.
     pub(crate) frees_memory: bool,
-    /// Nobody else can have settled the entries, so they count although they have vanished.
-    pub(crate) last_copies: bool,
+    /// Whether entries count although they have vanished.
+    pub(crate) last_copies: LastCopy,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -101,7 +101,7 @@ impl Argument<GroupStore> for Runs<'_> {
 }
 
 scripts! { impl GroupStore;
-    fn settle_runs(targets: &Targets<'_>,  are_last_copies: bool, runs: Runs<'_>)
+    fn settle_runs(targets: &Targets<'_>,  last_copies: LastCopy, runs: Runs<'_>)
         -> (Vec<RunStatus>, bool) = "group/complete_with_outputs" with pending, room, old_records, dedupe, holders, lookup, schedule, outputs;
 }
 

@@ -52,6 +52,8 @@ pub(crate) struct LastCopy {
     pub(crate) is_surely_ours: bool,
     /// The worker that we took it from may have been only slow, and have settled it since.
     pub(crate) had_earlier_holder: bool,
+    /// A failover may have undone the entry. Its publisher then sends it again, and ours must not count too.
+    pub(crate) may_be_undone: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -91,7 +93,7 @@ impl<'a> WaitingEntry<'a> {
         _ = encode::write_uint(&mut to, self.entry.map_or(0, Entry::size) as u64);
         _ = encode::write_str_len(&mut to, copy.len() as u32);
         to.extend(copy);
-        for flag in [last_copy.is_surely_ours, last_copy.had_earlier_holder] {
+        for flag in [last_copy.is_surely_ours, last_copy.had_earlier_holder, last_copy.may_be_undone] {
             _ = encode::write_bool(&mut to, flag);
         }
         Packed(to)

@@ -45,7 +45,7 @@ pub(super) fn keys_of<'a>(completions: &[Completion<'a>]) -> Vec<IdempotencyKey<
 
 arguments! {
     for IdempotencyKey<'_>: |it, call, _| call.arg(escape_colons(it.0));
-    for LastCopy: |it, call, store| (it.is_surely_ours, it.had_earlier_holder).add_to(call, store);
+    for LastCopy: |it, call, store| (it.is_surely_ours, it.had_earlier_holder, it.may_be_undone).add_to(call, store);
 }
 
 scripts! {

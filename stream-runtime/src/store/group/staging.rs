@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
+use tokio::task::JoinHandle;
+
 use super::GroupStore;
 use crate::entry::{Entry, EntryId};
-use crate::store::Result;
-use crate::store::keys::{ScheduleKeys, StreamKeys};
+use crate::store::keys::{self, ScheduleKeys, StreamKeys};
 use crate::store::publish::fitting_a_script;
 use crate::store::reply::command;
 use crate::store::script::{Key, Packed, scripts};
+use crate::store::{Patience, Result};
 use crate::support::text;
 
 /// A report covers this many targets.
@@ -37,8 +39,10 @@ pub(crate) struct Staged {
 scripts! { impl GroupStore;
     fn take_targets(most: usize, time: Duration, new_epoch: &str) -> (u64, Vec<(String, String)>)
         = "staging/take" [staged, staging];
-    fn add_staged(marks: Key<String>, target: Key<&[&str]>, epoch: &str, outputs: &[(EntryId, Packed)]) -> EntryId
+    fn add_staged(marks: Key<String>, target: Key<&[&str]>, epoch: &str, after: EntryId, outputs: &[(EntryId, Packed)]) -> EntryId
         = "staging/forward" with schedule;
+    fn check_source(queue: Key<String>, target: (&str, &str), id: EntryId) -> bool = "staging/check_source" [staging];
+    fn read_mark(marks: Key<String>, epoch: &str) -> Option<EntryId> = "staging/read_mark";
     fn confirm(queue: Key<String>, target: (&str, &str), mark: Option<EntryId>, new_epoch: &str, time: Duration, error: &str)
         -> (bool, bool) = "staging/confirm" [staged, staging];
     fn inspect_targets(targets: &[(Key<String>, &String)]) -> Vec<(u64, Option<EntryId>, Option<String>)>
@@ -52,17 +56,44 @@ impl GroupStore {
         Ok(targets.into_iter().map(|(key, epoch)| StagedTarget { key, epoch, taken_at }).collect())
     }
 
-    /// The oldest outputs that are staged for a target, and no more than one script takes.
-    pub(crate) async fn read_staged(&self, target: &StagedTarget, count: usize) -> Result<Vec<Entry>> {
-        let queue = self.keys.staging_stream(&target.key);
+    /// The outputs that are staged for a target after an id, and no more than one script takes.
+    pub(crate) async fn read_staged(&self, target: &StagedTarget, after: EntryId, count: usize) -> Result<Vec<Entry>> {
+        let (queue, start) = (self.keys.staging_stream(&target.key), format!("({after}"));
         let mut page =
-            self.store.page(&queue, count, |count| command!("XRANGE", &queue, "-", "+", "COUNT", count)).await?;
+            self.store.page(&queue, count, |count| command!("XRANGE", &queue, &start, "+", "COUNT", count)).await?;
         page.truncate(fitting_a_script(page.iter().map(Entry::size)));
         Ok(page)
     }
 
-    /// Adds a page that is not empty to its target. Returns the id of the last staged output that the target has.
-    pub(crate) async fn forward(&self, target: &StagedTarget, page: &[Entry]) -> Result<Option<EntryId>> {
+    /// The same, once this node's replicas have them. Otherwise its failover would run their entries again, and so double
+    /// them. Returns `None` if they have been lost in one.
+    pub(crate) async fn read_confirmed(
+        &self,
+        target: &StagedTarget,
+        after: EntryId,
+        count: usize,
+    ) -> Result<Option<Vec<Entry>>> {
+        let source = self.over(self.store.confirming(Patience::Brief));
+        // This comes first, since a new primary may have no replicas, and may lack what the old one has given us.
+        let has_to_confirm = source.store.has_to_confirm(self.keys.slot).await?;
+        let (page, queue) = (self.read_staged(target, after, count).await?, self.keys.staging_stream(&target.key));
+        let Some(last) = page.last().filter(|_| has_to_confirm) else { return Ok(Some(page)) };
+        Ok(source.check_source(Key(queue), (&target.key, &target.epoch), last.id()).await?.then_some(page))
+    }
+
+    /// Whether a target's replicas have to confirm its outputs before we may delete ours.
+    pub(crate) async fn needs_confirming(&self, target: &StagedTarget) -> Result<bool> {
+        self.store.confirming(Patience::Long).has_to_confirm(keys::slot(&target.key)).await
+    }
+
+    /// Begins to wait for a target's replicas. It gives the id of the last staged output that they have.
+    pub(crate) fn begin_confirming(&self, target: &StagedTarget) -> JoinHandle<Result<Option<EntryId>>> {
+        let (store, target) = (self.over(self.store.confirming(Patience::Long)), target.clone());
+        tokio::spawn(async move { store.read_mark(Key(StreamKeys::new(&target.key).forwarded), &target.epoch).await })
+    }
+
+    /// Adds the page that follows `after` to its target. Returns the id of the last staged output that the target has.
+    pub(crate) async fn forward(&self, target: &StagedTarget, after: EntryId, page: &[Entry]) -> Result<EntryId> {
         let changes_schedule = page.first().is_some_and(|first| first.get("change").is_some());
         let scheduling = ScheduleKeys::stream_of(&target.key).filter(|_| changes_schedule);
         self.store.check_partition_count(scheduling.unwrap_or(&target.key)).await?;
@@ -70,7 +101,7 @@ impl GroupStore {
         let keys = schedule.as_ref().map_or(vec![&*target.key], |schedule| schedule.for_script().into());
         let output = |entry: &Entry| (entry.id(), Packed(entry.fields().next().unwrap_or_default().1.to_vec()));
         let (marks, outputs) = (StreamKeys::new(&target.key).forwarded, Vec::from_iter(page.iter().map(output)));
-        self.add_staged(Key(marks), Key(&keys), &target.epoch, &outputs).await.map(Some)
+        self.add_staged(Key(marks), Key(&keys), &target.epoch, after, &outputs).await
     }
 
     /// Deletes the staged outputs up to the target's mark, or records its error, and keeps other workers off the rest

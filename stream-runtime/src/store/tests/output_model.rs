@@ -76,12 +76,12 @@ impl Model<'_> {
                 targets.sort_by(|a, b| a.key.cmp(&b.key));
                 targets.into_iter().map(Command::Read).collect()
             }
-            Command::Read(target) => match rig.go(rig.read_staged(&target, self.rng.usize(1..6))) {
+            Command::Read(target) => match rig.go(rig.read_staged(&target, EntryId::ZERO, self.rng.usize(1..6))) {
                 page if page.is_empty() => vec![Command::Confirm(target, Ok(None))],
                 page => vec![Command::Forward(target, page)],
             },
             Command::Forward(target, page) => {
-                let answer = rig.tokio.block_on(rig.forward(&target, &page));
+                let answer = rig.tokio.block_on(rig.forward(&target, EntryId::ZERO, &page)).map(Some);
                 vec![Command::Confirm(target, answer.map_err(|error| error.to_string()))]
             }
             Command::Confirm(target, answer) => {

@@ -36,7 +36,7 @@ fn only_the_holder_or_the_last_copy_writes_a_dead_letter() {
     for (is_surely_ours, expected, dead) in [(false, &[1, 5][..], "1-0 5-0"), (true, &[1, 5, 6], "1-0 5-0 6-0")] {
         let rig = Rig::with_every_lease_status();
         let buried =
-            (1..=7).filter(|n| rig.go(bury(&rig, *n, LastCopy { is_surely_ours, had_earlier_holder: false }, false)));
+            (1..=7).filter(|n| rig.go(bury(&rig, *n, LastCopy { is_surely_ours, ..LastCopy::default() }, false)));
         assert_eq!(Vec::from_iter(buried), expected);
         assert_eq!([rig.dead(), rig.pending_list()], [dead, "2-0 b 1, 3-0 a 2, 7-0 b 1"]);
     }
@@ -44,7 +44,7 @@ fn only_the_holder_or_the_last_copy_writes_a_dead_letter() {
 
 #[test]
 fn an_entry_that_had_an_earlier_holder_is_the_last_copy_only_if_its_group_has_vanished_with_it() {
-    let last_copy = LastCopy { is_surely_ours: true, had_earlier_holder: true };
+    let last_copy = LastCopy { is_surely_ours: true, had_earlier_holder: true, may_be_undone: false };
     for (removal, dead) in
         [("XACK s g 1; XTRIM s MAXLEN 0", ""), ("DEL s", "1-0"), ("DEL s; XGROUP CREATE s g 0 MKSTREAM", "1-0")]
     {

@@ -28,8 +28,8 @@ impl Rig {
     /// Returns what has arrived.
     fn forward_all(&self) -> String {
         for target in (0..10).map_while(|_| self.go(self.take_staged(1, NOW)).pop()) {
-            let page = self.go(self.read_staged(&target, 9));
-            let mark = if page.is_empty() { None } else { self.go(self.forward(&target, &page)) };
+            let page = self.go(self.read_staged(&target, EntryId::ZERO, 9));
+            let mark = if page.is_empty() { None } else { Some(self.go(self.forward(&target, EntryId::ZERO, &page))) };
             self.go(self.confirm_forwarded(&target, &Ok(mark), NOW));
         }
         assert_eq!(self.ask("EXISTS @staged"), "0", "forwarding does not end");
@@ -87,7 +87,8 @@ fn a_script_that_cannot_settle_adds_no_output() {
 fn a_run_counts_only_while_all_its_entries_are_pending_or_ours_are_the_last_copies() {
     use RunStatus::*;
     let (rig, outputs) = (Rig::with_every_lease_status(), outputs([("t", "1".into())]));
-    let status = |entries: &[u64], last_copies| {
+    let status = |entries: &[u64], is_surely_ours| {
+        let last_copies = LastCopy { is_surely_ours, ..LastCopy::default() };
         let rules = OutputRules { last_copies, ..Default::default() };
         rig.go(rig.complete_with_outputs(&run(entries, &outputs), rules)).0[0]
     };
@@ -120,9 +121,9 @@ fn changes_to_a_schedule_are_made_at_once_or_staged_in_order_with_their_due_time
         assert_eq!(has_staged, is_in_the_way);
         if is_in_the_way {
             let target = rig.go(rig.take_staged(1, NOW)).remove(0);
-            let page = rig.go(rig.read_staged(&target, 9));
+            let page = rig.go(rig.read_staged(&target, EntryId::ZERO, 9));
             assert!(!page[0].get("change").unwrap().contains(&b'+'), "a delay is staged as a time");
-            assert!(rig.refusal(rig.forward(&target, &page)).contains("WRONGTYPE"));
+            assert!(rig.refusal(rig.forward(&target, EntryId::ZERO, &page)).contains("WRONGTYPE"));
             rig.ask("DEL {t}:scheduled");
             rig.forward_all();
         }
@@ -163,7 +164,7 @@ fn a_run_that_counts_writes_its_dedupe_record_even_on_a_full_server_and_a_late_o
     let mut runs = run(&[1], &outputs);
     runs[0].completions[0].idempotency_key = Some("k");
     rig.ask("CONFIG SET maxmemory 1");
-    let rules = OutputRules { frees_memory: true, last_copies: false };
+    let rules = OutputRules { frees_memory: true, last_copies: LastCopy::default() };
     for status in [RunStatus::Counts, RunStatus::Late] {
         assert_eq!(rig.go(rig.on_terms(DEDUPING).complete_with_outputs(&runs, rules)).0, [status]);
         assert_eq!(rig.ask("ZRANGE @successes 0 -1"), "k");
@@ -175,7 +176,8 @@ fn a_replayed_entry_that_is_gone_has_been_settled() {
     let (rig, outputs) = (Rig::holding(0), outputs([("t", "1".into())]));
     let mut runs = run(&[1], &outputs);
     runs[0].completions[0].entry_ref.replay = true;
-    let rules = OutputRules { last_copies: true, ..Default::default() };
+    let rules =
+        OutputRules { last_copies: LastCopy { is_surely_ours: true, ..LastCopy::default() }, ..Default::default() };
     assert_eq!(rig.go(rig.complete_with_outputs(&runs, rules)).0, [RunStatus::Late]);
 }
 
@@ -193,9 +195,11 @@ fn a_page_is_forwarded_once_and_only_as_far_as_its_target_takes_it() {
     // It has one id left.
     rig.ask(&format!("XADD t {}-{} o 0", u64::MAX, u64::MAX - 1));
     let target = rig.go(rig.take_staged(1, NOW)).remove(0);
-    let page = rig.go(rig.read_staged(&target, 9));
-    assert_eq!([(); 2].map(|()| rig.go(rig.forward(&target, &page))), [Some(page[0].id()); 2]);
-    assert!(rig.refusal(rig.forward(&target, &page[1..])).contains("exhausted"));
+    let page = rig.go(rig.read_staged(&target, EntryId::ZERO, 9));
+    assert_eq!([(); 2].map(|()| rig.go(rig.forward(&target, EntryId::ZERO, &page))), [page[0].id(); 2]);
+    // The target lacks what this page follows.
+    assert_eq!(rig.go(rig.forward(&target, page[1].id(), &page[1..])), page[0].id());
+    assert!(rig.refusal(rig.forward(&target, EntryId::ZERO, &page[1..])).contains("exhausted"));
     assert_eq!(rig.texts("t"), ["0", "1"]);
 }
 

@@ -81,10 +81,23 @@ impl Checkpointer {
     #[inline]
     pub(super) fn move_to(&self, at: Checkpoint) {
         let mut progress = lock(&self.progress);
-        (progress.reached, progress.moves) = (Some(at), progress.moves + 1);
+        let saved = progress.reached.map_or(at.saved, |earlier| earlier.saved);
+        (progress.reached, progress.moves) = (Some(Checkpoint { saved, ..at }), progress.moves + 1);
         if progress.moves == progress.saved_moves + 1 {
             self.moved.notify_one();
         }
+    }
+
+    /// Notes that Redis has saved this position.
+    pub(super) fn note_saved(&self, at: Checkpoint) {
+        if let Some(reached) = lock(&self.progress).reached.as_mut().filter(|reached| reached.epoch == at.epoch) {
+            reached.saved = reached.saved.max(at.position);
+        }
+    }
+
+    /// The same checkpoint, with the latest position that Redis has saved.
+    pub(super) fn with_saved(&self, at: Checkpoint) -> Checkpoint {
+        Checkpoint { saved: self.progress().reached.map_or(at.saved, |reached| reached.saved), ..at }
     }
 
     /// Whether dead letters wait to be replayed. It is true only once for each answer from Redis.
@@ -118,6 +131,7 @@ impl Checkpointer {
         }
         let Some(reached) = reached.filter(|_| owned_until.is_some()) else { return Ok(Saved::default()) };
         let answer = store.save(reached).await?;
+        answer.inspect(|_| self.note_saved(reached));
         let saved @ Saved { is_paused, has_replays, is_throttled, .. } = answer.unwrap_or_default();
         // A new owner must know of a throttle before it may start its first run.
         flow.note_poll(is_throttled);

@@ -15,7 +15,7 @@ use crate::consume::drive::stream::ConsumedStream;
 use crate::consume::engine::ConnectedSince;
 use crate::handler::Handler;
 use crate::report::HandlerState;
-use crate::store::{CursorOwnership, CursorStore, GapToHaltAt, Keys, Position};
+use crate::store::{Checkpoint, CursorOwnership, CursorStore, GapToHaltAt, Keys, Position};
 use crate::support::{Stop, next_tick};
 
 pub(crate) struct Cursor {
@@ -112,12 +112,15 @@ impl Cursor {
     /// Sends an owner's script until Redis has answered it. A stop lets this go on for as long as it can.
     pub(super) async fn write<T, F: Future<Output = crate::store::Result<Option<T>>>>(
         &self,
-        script: impl Fn() -> F,
+        at: Checkpoint,
+        script: impl Fn(Checkpoint) -> F,
     ) -> Result<T, End> {
         let writing = async {
             // Every such script also saves the position.
             self.checkpointer.until_keys_are_saved().await;
-            until_ok!(self.handler, script()).await
+            until_ok!(self.handler, script(self.checkpointer.with_saved(at)))
+                .await
+                .inspect(|_| self.checkpointer.note_saved(at))
         };
         tokio::select! {
             biased;

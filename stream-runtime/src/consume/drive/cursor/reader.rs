@@ -174,7 +174,7 @@ async fn cross_gap(runner: &mut Runner<'_>) -> Result<bool, End> {
 async fn check_gap(runner: &mut Runner<'_>, search: GapSearch) -> Result<Option<Entry>, End> {
     let (cursor, at) = (runner.cursor, runner.at);
     let (check, reporter) =
-        (cursor.write(|| cursor.store.check_gap(at, search, cursor.halts_at())).await?, &cursor.handler.reporter);
+        (cursor.write(at, |at| cursor.store.check_gap(at, search, cursor.halts_at())).await?, &cursor.handler.reporter);
     if let Some(gap) = check.gap {
         reporter.emit(EventKind::Gap { gap });
     }
@@ -183,7 +183,7 @@ async fn check_gap(runner: &mut Runner<'_>, search: GapSearch) -> Result<Option<
         reporter.set_state(HandlerState::Halted);
         return Err(cursor.ended().await);
     }
-    if check.checkpoint != at {
+    if (check.checkpoint.position, check.checkpoint.read) != (at.position, at.read) {
         runner.move_to(check.checkpoint);
     }
     Ok(check.next)

@@ -201,7 +201,7 @@ impl<'a> Runner<'a> {
             (self.suspect_permit.take(), result, &job.record)
         {
             let it = WaitingEntry { wait: Some((Duration::ZERO, WaitCause::Interrupted)), ..job.to_room(None) };
-            cursor.write(|| store.wait(self.at, it, record)).await?;
+            cursor.write(self.at, |at| store.wait(at, it, record)).await?;
         }
         result
     }
@@ -212,12 +212,13 @@ impl<'a> Runner<'a> {
             (self.cursor, self.at, job.id.entry_ref, job.entry.id());
         match (&verdict, &job.record) {
             (Verdict::Acknowledge | Verdict::Duplicate, _) => {
-                cursor.write(|| store.complete(at, entry_ref, None, job.idempotency_key())).await?;
+                cursor.write(at, |at| store.complete(at, entry_ref, None, job.idempotency_key())).await?;
             }
             (Verdict::Publish(outputs), _) => {
                 let (dedupe, count) = (job.idempotency_key(), outputs.messages.len());
                 let outputs = (&**outputs, handler.options.has_retention());
-                let has_staged = cursor.write(|| store.complete_with_outputs((at, entry_ref), outputs, dedupe)).await;
+                let has_staged =
+                    cursor.write(at, |at| store.complete_with_outputs((at, entry_ref), outputs, dedupe)).await;
                 if has_staged == Err(End::Lost) {
                     handler.reporter.emit(EventKind::OutputsDropped { id, count, is_entry_gone: false });
                 }
@@ -226,14 +227,17 @@ impl<'a> Runner<'a> {
             }
             (&Verdict::DeadLetter { reason, ref key }, _) => {
                 let letter = job.dead_letter(&handler.reporter.origin, reason, key);
-                cursor.write(|| store.complete(at, entry_ref, Some(&letter), None)).await?;
+                cursor.write(at, |at| store.complete(at, entry_ref, Some(&letter), None)).await?;
             }
             (&Verdict::Wait { delay, cause: cause @ (WaitCause::Retry | WaitCause::Deferred) }, Some(record)) => {
                 let it = WaitingEntry { wait: Some((delay, cause)), ..job.to_room(None) };
-                cursor.write(|| store.wait(at, it, record)).await?;
+                cursor.write(at, |at| store.wait(at, it, record)).await?;
             }
             // A stop has cut the run short. The other two are for batches and for lost leases, which a cursor has not.
             (Verdict::Wait { .. } | Verdict::RunAlone | Verdict::Release, _) => return Err(End::Cancelled),
+        }
+        if !entry_ref.replay && !matches!(verdict, Verdict::Wait { .. }) {
+            cursor.checkpointer.note_saved(at.after(id));
         }
         event_of_settled(job, &verdict).into_iter().for_each(|event| handler.reporter.emit(event));
         Ok(!matches!(verdict, Verdict::Wait { .. }))
@@ -259,7 +263,7 @@ impl Driver for Runner<'_> {
         let (cursor, at) = (self.cursor, self.at);
         self.until_may_start().await?;
         self.suspect_permit = cursor.unless_ended(cursor.context.suspect_permit.acquire()).await?.ok();
-        cursor.write(|| cursor.store.wait(at, job.to_room(None), marked)).await.map(|()| true)
+        cursor.write(at, |at| cursor.store.wait(at, job.to_room(None), marked)).await.map(|()| true)
     }
 
     /// Only an entry that is no duplicate keeps its key, since a duplicate must not prolong that key's record.

@@ -28,9 +28,14 @@ pub(super) async fn read_until(partition: &Partition, end: impl Future) {
     let reading = async {
         loop {
             let mut read_page = async || {
+                let was_connected = connection.is_some();
                 read_page(partition, &mut source, &mut connection).await.map_err(|mut error| {
                     connection = None;
                     source.failed(&mut error);
+                    // The server may have gone back in time, so only a new takeover finds what is pending, and in order.
+                    if partition.store.terms.keeps_order && error.needs_reconnect() && was_connected {
+                        partition.group.engine.with(|engine| engine.handle_close(partition.index));
+                    }
                     error
                 })
             };

@@ -11,6 +11,7 @@ use percent_encoding::percent_decode_str;
 
 use self::settings::{ESCAPE, RECHECK_AFTER, Settings};
 use super::options::Credentials;
+use super::replicas::Durability;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Address {
@@ -53,6 +54,7 @@ pub(in crate::store) struct Target {
     pub(in crate::store) database: u32,
     pub(in crate::store) tls: bool,
     pub(in crate::store) prefix: String,
+    pub(in crate::store) durability: Durability,
     pub(in crate::store) credentials: Option<Credentials>,
     pub(in crate::store) sentinel_credentials: Option<Credentials>,
 }
@@ -124,7 +126,16 @@ pub(in crate::store) fn parse(url: &str) -> Result<Target, String> {
         true => credentials("", login).map(|word| Credentials { may_be_user: true, ..word }),
         false => credentials(settings.user, settings.password),
     };
-    Ok(Target { layout, seeds, database, tls, prefix: text(settings.prefix), credentials, sentinel_credentials })
+    Ok(Target {
+        layout,
+        seeds,
+        database,
+        tls,
+        prefix: text(settings.prefix),
+        durability: settings.durability,
+        credentials,
+        sentinel_credentials,
+    })
 }
 
 /// An environment file often keeps the quotes that a shell would have removed.
@@ -216,6 +227,8 @@ mod tests {
             ("rediss://:hunter2@h?ssl_cert_reqs=none", "insecure_skip_tls_verification"),
             ("redis://:hunter2@h?socket_timeout=5", "tunes another client"),
             ("redis://h?ssl=hunter2", "true or false"),
+            ("redis://h?replicas=hunter2", "auto or a number"),
+            ("redis://h?fsync=always", "true or false"),
             ("rediss://:hunter2@h?ssl=false", "remove one"),
             ("redis+cluster://h/1", "database 0"),
             ("redis+sentinel://h", "name the primary"),

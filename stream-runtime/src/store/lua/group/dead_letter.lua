@@ -1,6 +1,7 @@
 -- Writes a dead letter, and only then acknowledges the entry. Returns 0 if the entry is no longer ours.
 local dead, ref, owner, deliveries = key(), argument(), argument(), number()
-local is_surely_ours, had_earlier_holder, frees_memory, keys = number() == 1, number() == 1, number() == 1, list()
+local is_surely_ours, had_earlier_holder, may_be_undone = number() == 1, number() == 1, number() == 1
+local frees_memory, keys = number() == 1, list()
 local record = redis.call('HMGET', records, ref)[1]
 local stored_deliveries, stored_owner = open_record(record)
 local row = not is_replay(ref) and pending(ref)
@@ -11,7 +12,7 @@ if stored_owner == owner and stored_deliveries == deliveries then
     leave_room({ref})
     return 0
   end
-elseif not has_lease(row, owner, deliveries) and not (row == nil and not record and is_last_copy(ref, is_surely_ours, had_earlier_holder)) then
+elseif not has_lease(row, owner, deliveries) and not (row == nil and not record and is_last_copy(ref, old_info, is_surely_ours, had_earlier_holder, may_be_undone)) then
   return 0
 end
 

@@ -10,6 +10,7 @@ if created then
   local last, first, added = stream['last-generated-id'] or '0-0', stream['first-entry'], stream['entries-added'] or 0
   if again and is_before(last, start) then start = '0-0' end
   redis.call('XGROUP', 'CREATE', main, group, start, 'MKSTREAM')
+    redis.pcall('HSET', info, 'created', now())
   -- With this count, Redis 7 can tell what is trimmed before the group's first read.
   local read = (start == '$' or start == last) and added or is_before(start, first and first[1] or last) and added - stream.length
   if read and group_info(main, group).lag ~= nil then redis.pcall('XGROUP', 'SETID', main, group, start, 'ENTRIESREAD', read) end

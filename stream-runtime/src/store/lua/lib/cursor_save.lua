@@ -1,6 +1,6 @@
 -- Begins every script of a cursor's owner: checks and extends its ownership, and saves its position.
-local epoch = argument()
-if not is_owner(epoch) or not position() then return false end
+local epoch, saved = argument(), argument()
+if not is_owner(epoch) or not position() or is_before(position(), saved) then return false end
 extend_ownership()
 
 -- Saves come over two connections, so an older one may come late.

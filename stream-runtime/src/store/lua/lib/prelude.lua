@@ -41,6 +41,13 @@ end
 
 local function is_error(reply) return type(reply) == 'table' and reply.err end
 
+-- WAIT confirms nothing after a script that wrote nothing. This writes, leaves the hash as it was, and passes the memory limit.
+local function touch(hash)
+    redis.call('HDEL', hash, '')
+    redis.call('HSET', hash, '', '')
+    redis.call('HDEL', hash, '')
+end
+
 -- A flat list of names and values as a table.
 local function as_table(list)
   local values = {}

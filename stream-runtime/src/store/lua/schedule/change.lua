@@ -2,4 +2,5 @@
 local schedule = schedule_keys()
 local cancelled = change_schedule(schedule, argument())
 renew_quiet(schedule)
+touch(schedule.messages)
 return cancelled

@@ -3,7 +3,8 @@
 local stream, window, old_prefix, events = key(), number(), argument(), list()
 local ids, end_times = call_for(events, {'HMGET', entry_ids}), call_for(events, {'ZMSCORE', ends})
 
--- These change nothing. They fail before the first XADD if records cannot be written, or memory is full.
+-- These change nothing. They fail before the first XADD if records cannot be written, or memory is full. They also
+-- give WAIT something to confirm when every event has its record already.
 redis.call('ZADD', ends, 'XX', 0, '')
 redis.call('HSET', entry_ids, '', '')
 redis.call('HDEL', entry_ids, '')

@@ -15,7 +15,7 @@ use crate::consume::engine::{Engine, Settled, Settlement, Try, Wakeup};
 use crate::consume::run::event_of_settled;
 use crate::report::EventKind;
 use crate::retry::verdict::{Verdict, WaitCause};
-use crate::store::{Cause, Lane, LastCopy, LeaseStatus, Result, SCRIPT_PAGE, StoreError, WaitingEntry};
+use crate::store::{Cause, Lane, LastCopy, LeaseStatus, Result, RunStatus, SCRIPT_PAGE, StoreError, WaitingEntry};
 
 /// Sends the successes that have no records in one plain `XACK`, as soon as the one before has returned.
 pub(super) async fn acknowledge(partition: Arc<Partition>) {
@@ -73,9 +73,14 @@ async fn settle_page(partition: &Partition, page: Vec<Settlement>, which: Try) -
     }
     for (runs, answer) in outputs::complete(partition, with_outputs).await {
         match answer {
-            Ok(run_again) => {
-                settler.settled.answered.extend(runs.iter().map(|it| (it.job.id, true)));
-                waiting.extend(run_again);
+            Ok(statuses) => {
+                for (run, status) in runs.into_iter().zip(statuses) {
+                    match status {
+                        RunStatus::PartlyPending => waiting.push(outputs::run_again(partition, run)),
+                        // After a failover, an entry that is not pending may be one that is about to be delivered again.
+                        _ => settler.settled.answered.push((run.job.id, status == RunStatus::Counts)),
+                    }
+                }
             }
             Err(error) => settler.refused(runs, error),
         }
@@ -117,8 +122,9 @@ impl Settler<'_> {
 
     async fn wait(&mut self, settlements: Vec<Settlement>) {
         let Partition { group, store, due_time_changed, .. } = self.partition;
-        let entries =
-            group.engine.with(|engine| Vec::from_iter(settlements.iter().map(|it| waiting_entry(it, engine))));
+        let entries = group.engine.with(|engine| {
+            Vec::from_iter(settlements.iter().map(|it| waiting_entry(it, self.partition.last_copy(it, engine))))
+        });
         let statuses = match store.wait(&entries).await {
             Ok(statuses) => statuses.into_iter().chain(std::iter::repeat(LeaseStatus::Lost)),
             Err(error) => return self.refused(settlements, error),
@@ -142,6 +148,15 @@ impl Settler<'_> {
 }
 
 impl Partition {
+    fn last_copy(&self, Settlement { job, in_doubt, .. }: &Settlement, engine: &Engine) -> LastCopy {
+        if *in_doubt {
+            return LastCopy::default();
+        }
+        let may_be_undone =
+            engine.ledger.arrival_of(job.id).is_some_and(|at| self.store.store.has_reconnected_since(at));
+        LastCopy { may_be_undone, ..engine.ledger.last_copy(job.id, Instant::now()) }
+    }
+
     /// The end of an entry in a lane makes the next one due.
     fn note_left_room(&self, settled: &[Settlement]) {
         if self.store.terms.keeps_order && settled.iter().any(|it| it.job.lease.is_in_room) {
@@ -155,7 +170,7 @@ async fn dead_letter(partition: &Partition, settlement: &Settlement) -> Result<b
     let (Partition { group, store, .. }, Settlement { job, verdict, in_doubt }) = (partition, settlement);
     let Verdict::DeadLetter { reason, key } = verdict else { return Ok(false) };
     let (id, letter) = (job.entry.id(), job.dead_letter(&group.origins[partition.index], *reason, key));
-    let lease = (job.lease, group.engine.with(|engine| last_copy(settlement, engine)));
+    let lease = (job.lease, group.engine.with(|engine| partition.last_copy(settlement, engine)));
     let is_written = store.dead_letter(job.completion(), lease, &letter, group.handler.options.has_retention()).await?;
     partition.note_left_room(std::slice::from_ref(settlement));
     if is_written {
@@ -166,16 +181,9 @@ async fn dead_letter(partition: &Partition, settlement: &Settlement) -> Result<b
     Ok(is_written)
 }
 
-fn last_copy(Settlement { job, in_doubt, .. }: &Settlement, engine: &Engine) -> LastCopy {
-    if *in_doubt { LastCopy::default() } else { engine.ledger.last_copy(job.id, Instant::now()) }
-}
-
-fn waiting_entry<'a>(
-    settlement @ Settlement { job, verdict, .. }: &'a Settlement,
-    engine: &Engine,
-) -> WaitingEntry<'a> {
+fn waiting_entry(Settlement { job, verdict, .. }: &Settlement, last_copy: LastCopy) -> WaitingEntry<'_> {
     let wait = if let Verdict::Wait { delay, cause } = *verdict { Some((delay, cause)) } else { None };
     let lane = if matches!(wait, Some((_, WaitCause::Turn))) { Lane::InTurns } else { Lane::InOrder };
-    let (lane, last_copy) = (job.lane().map(|key| lane(key)), last_copy(settlement, engine));
+    let lane = job.lane().map(|key| lane(key));
     WaitingEntry { wait, lane, last_copy, ..job.to_room(job.record.as_deref()) }
 }

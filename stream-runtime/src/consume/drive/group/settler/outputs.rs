@@ -1,6 +1,5 @@
 //! Settles the runs that have outputs.
 
-use std::collections::VecDeque;
 use std::time::Instant;
 
 use futures_util::future::join_all;
@@ -9,36 +8,34 @@ use crate::consume::drive::group::partition::Partition;
 use crate::consume::engine::Settlement;
 use crate::report::EventKind;
 use crate::retry::verdict::{Verdict, WaitCause};
-use crate::store::{OutputRules, Result, RunStatus, RunWithOutputs, SCRIPT_PAGE, StoreError};
+use crate::store::{LastCopy, OutputRules, Result, RunStatus, RunWithOutputs, SCRIPT_PAGE, StoreError};
 
-/// Returns the settlements of each script. If it has run, those that must run again are apart from them, since others of
-/// their batch have been settled elsewhere.
+/// Returns the settlements of each script, and if it has run, the status of each.
 pub(super) async fn complete(
     partition: &Partition,
     settlements: Vec<Settlement>,
-) -> Vec<(Vec<Settlement>, Result<Vec<Settlement>>)> {
-    let complete_one_script = async |mut script: Vec<Settlement>| {
+) -> Vec<(Vec<Settlement>, Result<Vec<RunStatus>>)> {
+    let complete_one_script = async |script: Vec<Settlement>| {
         let statuses = match settle_runs(partition, &script).await {
             Ok(statuses) => statuses.into_iter().chain(std::iter::repeat(RunStatus::PartlyPending)),
             Err(error) => return (script, Err(error)),
         };
-        let mut status_of_each = VecDeque::with_capacity(script.len());
+        let mut status_of_each = Vec::with_capacity(script.len());
         for (run, status) in script.chunk_by(Settlement::is_of_same_run).zip(statuses) {
             report(partition, run, status);
             status_of_each.extend(run.iter().map(|_| status));
         }
         partition.note_left_room(&script);
-        let run_again = script
-            .extract_if(.., |_| status_of_each.pop_front() == Some(RunStatus::PartlyPending))
-            .map(|it| {
-                // If it has vanished, an earlier holder may have settled it, and then it must not wait.
-                let in_doubt = !is_only_ours(partition, std::slice::from_ref(&it));
-                Settlement { verdict: Verdict::hand_back(WaitCause::Interrupted), in_doubt, ..it }
-            })
-            .collect();
-        (script, Ok(run_again))
+        (script, Ok(status_of_each))
     };
     join_all(Vec::from_iter(in_scripts(settlements).into_iter().map(&complete_one_script))).await
+}
+
+/// For an entry that must run again, since others of its batch have been settled elsewhere.
+pub(super) fn run_again(partition: &Partition, settlement: Settlement) -> Settlement {
+    // If it has vanished, an earlier holder may have settled it, and then it must not wait.
+    let in_doubt = !is_only_ours(partition, std::slice::from_ref(&settlement));
+    Settlement { verdict: Verdict::hand_back(WaitCause::Interrupted), in_doubt, ..settlement }
 }
 
 fn output_count(settlement: &Settlement) -> usize {
@@ -65,12 +62,18 @@ fn in_scripts(settlements: Vec<Settlement>) -> Vec<Vec<Settlement>> {
 
 async fn settle_runs(partition: &Partition, settlements: &[Settlement]) -> Result<Vec<RunStatus>> {
     let runs = Vec::from_iter(settlements.chunk_by(Settlement::is_of_same_run));
-    let mut statuses = send(partition, &runs, false).await?;
+    let mut statuses = send(partition, &runs, LastCopy::default()).await?;
     // This is decided only now that Redis has answered. Before the script, a freeze could still have made it untrue.
     let is_last_copy = |at: &usize| statuses.get(*at) == Some(&RunStatus::Gone) && is_only_ours(partition, runs[*at]);
     let last_copies = Vec::from_iter((0..runs.len()).filter(is_last_copy));
     if !last_copies.is_empty() {
-        let again = send(partition, &Vec::from_iter(last_copies.iter().map(|at| runs[*at])), true).await;
+        let gone = Vec::from_iter(last_copies.iter().map(|at| runs[*at]));
+        let may_be_undone = partition
+            .group
+            .engine
+            .with(|engine| gone.iter().any(|run| partition.last_copy(&run[0], engine).may_be_undone));
+        let again =
+            send(partition, &gone, LastCopy { is_surely_ours: true, may_be_undone, had_earlier_holder: false }).await;
         // After an error all runs are sent again, and those that count already must then not pass for last copies.
         let again = again.map_err(StoreError::in_doubt)?;
         last_copies.into_iter().zip(again).for_each(|(at, status)| statuses[at] = status);
@@ -87,7 +90,7 @@ fn is_only_ours(Partition { group, .. }: &Partition, run: &[Settlement]) -> bool
     })
 }
 
-async fn send(partition: &Partition, runs: &[&[Settlement]], last_copies: bool) -> Result<Vec<RunStatus>> {
+async fn send(partition: &Partition, runs: &[&[Settlement]], last_copies: LastCopy) -> Result<Vec<RunStatus>> {
     let Partition { group, store, stream, .. } = partition;
     let runs = Vec::from_iter(runs.iter().filter_map(|run| {
         let Verdict::Publish(outputs) = &run[0].verdict else { return None };

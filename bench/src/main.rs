@@ -7,6 +7,7 @@ mod channels;
 mod chart;
 mod cliffs;
 mod common;
+mod keys;
 mod load;
 mod ours;
 mod outputs;
@@ -20,6 +21,7 @@ mod postgres;
 #[path = "../../tools/rig/proxy.rs"]
 #[allow(dead_code, reason = "the tests use the rest")]
 mod proxy;
+mod replicas;
 mod scheduled;
 mod sql;
 mod suite;
@@ -44,7 +46,8 @@ fn main() -> Result<()> {
             "produce" => load::produce(&args),
             "ours" => ours::consume(&args).await,
             "publish" => ours::publish(&args).await,
-            "idle" => ours::idle(&args).await,
+            "replicated" => replicas::run(args).await, "waiting_keys" => keys::waiting(&args).await,
+"idle" => ours::idle(&args).await,
             "broadcast" => channels::broadcast(&args),
             "channel" => channels::ours(&args).await,
             "subscriber" => channels::bare(&args).await,

@@ -53,6 +53,18 @@ async fn in_order(order: Order) {
     record(&order);
 }
 
+/// 10,000 keys come in turn, so that each has room.
+fn in_turn(order: &Order) -> u64 { order.order_id % 10_000 }
+
+/// Each key's 20 entries come together, so that nearly all wait.
+fn together(order: &Order) -> u64 { order.order_id / 20 }
+
+#[stream_handler(stream = STREAM, group = GROUP, key = in_turn, key_concurrency = 2)]
+async fn keys_with_room(order: Order) { record(&order); }
+
+#[stream_handler(stream = STREAM, group = GROUP, key = together, key_concurrency = 2)]
+async fn crowded_keys(order: Order) { record(&order); }
+
 #[stream_handler(stream = STREAM, group = GROUP, batch = 256)]
 async fn batch(orders: Vec<Order>) {
     orders.iter().for_each(record);
@@ -79,7 +91,8 @@ fn mount(args: &Args) -> Builder {
         "dedupe" => builder.register(once),
         "cursor_dedupe" => builder.register_with(once, |options| options.cursor("c")),
         "ordered" => builder.register(in_order),
-        "waits" => builder.register(waits),
+        "keys" => builder.register(keys_with_room), "crowded_keys" => builder.register(crowded_keys),
+"waits" => builder.register(waits),
         // The default would spend a minute in waiting for the entries to count as abandoned.
         "impatient" => builder.register_with(flat, |options| options.idle(Duration::from_secs(1))),
         // So that several sweeps fall into the run.

@@ -151,7 +151,7 @@ fn decoder(found: &Root, options: &Options, handler: &Handler) -> TokenStream {
         }
         None => quote_spanned!(span=> #root::Fields),
     };
-    let fields = ["idempotency_key", "order_by", "fair_by"].into_iter().filter_map(|name| options.get(name));
+    let fields = ["idempotency_key", "order_by", "fair_by", "key"].into_iter().filter_map(|name| options.get(name));
     let fields = fields.map(|setting @ Setting { name, value, span, .. }| {
         let (root, payload) = (found.at(*span), local("payload", *span));
         let key = match setting.is_field() {

@@ -47,6 +47,11 @@ use crate::options::{Attribute, Options};
 /// | `breaker` | off | The group stops once this many different entries have failed in a row, until one succeeds |
 /// | `limit`, `weight` | off, 1 | The name of a `Limit` that handlers share, and this handler's share of it |
 /// | `fair_by` | off | `"tenant"` or `Event::tenant`. Under a backlog, the values of this key take turns |
+/// | `key` | off | `"endpoint"` or `Hook::endpoint`: the key of the next five options, unless `order_by` or `fair_by` is. Keys take turns |
+/// | `key_concurrency`, `key_rate` | off | The most runs of one key at once, and its most starts, in all processes together |
+/// | `key_breaker` | off | A key stops once this many of its entries have failed in a row, until one succeeds |
+/// | `debounce`, `debounce_max` | off, ten times as long | `"2s"`: a key runs once it has been quiet for so long, with its newest entry |
+/// | `total_concurrency` | off | The most runs of the group at once, in all processes together |
 #[proc_macro_attribute]
 pub fn stream_handler(options: TokenStream, item: TokenStream) -> TokenStream {
     handler(Attribute::Stream, options.into(), item.into()).into()

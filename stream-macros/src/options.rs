@@ -63,6 +63,13 @@ const STREAM_OPTIONS: &[(&str, Kind, &str)] = &[
     ("limit", Kind::Name, "\"smtp\""),
     ("weight", Kind::Number(1), "9"),
     ("fair_by", Kind::Key, "\"tenant\""),
+    ("key", Kind::Key, "\"tenant\""),
+    ("key_concurrency", Kind::Number(1), "2"),
+    ("key_rate", Kind::Rate, "\"5/s\""),
+    ("key_breaker", Kind::Number(1), "5"),
+    ("total_concurrency", Kind::Number(1), "8"),
+    ("debounce", Kind::Duration(1), "\"2s\""),
+    ("debounce_max", Kind::Duration(1), "\"30s\""),
 ];
 
 const CHANNEL_OPTIONS: &[(&str, Kind, &str)] = &[
@@ -74,6 +81,8 @@ const CHANNEL_OPTIONS: &[(&str, Kind, &str)] = &[
     ("timeout", Kind::Timeout, "\"30m\""),
     ("codec", Kind::Expression, "Json::field(\"payload\")"),
 ];
+
+const FOR_KEYS: &[&str] = &["key", "key_concurrency", "key_rate", "key_breaker", "debounce"];
 
 /// An option, those that cannot go with it, and why.
 const CONFLICTS: &[(&str, &[&str], &str)] = &[
@@ -90,6 +99,11 @@ const CONFLICTS: &[(&str, &[&str], &str)] = &[
     ("cursor", &["breaker", "fair_by"], "a cursor cannot pass over an entry"),
     ("fair_by", &["order_by"], "taking turns changes the order of entries"),
     ("fair_by", &["batch"], "keys take turns one entry at a time"),
+    ("order_by", &["key"], "`order_by` names the key already"),
+    ("fair_by", &["key"], "`fair_by` names the key already"),
+    ("noack", FOR_KEYS, "an entry that has been read cannot wait in Redis"),
+    ("cursor", FOR_KEYS, "a cursor cannot pass over an entry"),
+    ("cursor", &["total_concurrency"], "a cursor runs one entry at a time"),
     ("skip_gaps", &["stop_on_gap"], "one goes on where the other halts"),
     ("channel", &["pattern"], "a handler has one subscription"),
     ("pattern", &["sharded"], "Redis has no patterns for sharded channels"),
@@ -225,7 +239,13 @@ impl Options {
         if let Some(Setting { name, .. }) = about_gaps.filter(|_| self.get("cursor").is_none()) {
             return Err(Error::new(name.span(), format!("only a `cursor` has gaps; remove `{name}`")));
         }
-        for (option, needed) in [("zone", "cron"), ("batch_wait", "batch"), ("weight", "limit")] {
+        let has_key = ["key", "order_by", "fair_by"].iter().any(|name| self.get(name).is_some());
+        if let Some(Setting { name, .. }) = FOR_KEYS.iter().find_map(|name| self.get(name)).filter(|_| !has_key) {
+            return Err(Error::new(name.span(), format!("`{name}` needs a key; add one such as `key = \"tenant\"`")));
+        }
+        for (option, needed) in
+            [("zone", "cron"), ("debounce_max", "debounce"), ("batch_wait", "batch"), ("weight", "limit")]
+        {
             if let Some(Setting { name, .. }) = self.get(option).filter(|_| self.get(needed).is_none()) {
                 return Err(Error::new(
                     name.span(),

@@ -1,7 +1,5 @@
 //! A failover loses nothing that was called safe.
 
-use std::time::Instant;
-
 use sqlx::SqlitePool;
 use stream_runtime::sql;
 use stream_runtime_suite::replicated::Replicated;

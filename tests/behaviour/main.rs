@@ -26,6 +26,7 @@ mod handlers;
 mod headers;
 mod host_caps;
 mod key_functions;
+mod keys;
 mod limits;
 mod load;
 mod middleware;

@@ -49,6 +49,13 @@ const STREAM: &[Setting] = &[
     ("limit = NAME", |it| it.limit("smtp")),
     ("weight = 9", |it| it.weight(9)),
     ("fair_by = \"n\"", |it| it),
+    ("key = \"n\"", |it| it),
+    ("key_concurrency = 1", |it| it.key_concurrency(1)),
+    ("key_rate = \"5/10s\"", |it| it.key_rate(5, MINUTE)),
+    ("key_breaker = 5", |it| it.key_breaker(5)),
+    ("total_concurrency = 8", |it| it.total_concurrency(8)),
+    ("debounce = TIME", |it| it.debounce(MINUTE)),
+    ("debounce_max = TIME", |it| it.debounce_max(MINUTE)),
 ];
 
 const CHANNEL: &[Setting] = &[
@@ -94,6 +101,12 @@ async fn batched_in_order(_: Vec<Payload>) {}
 #[stream_handler(stream = "s", group = "g", fair_by = "n")]
 async fn fair(_: Payload) {}
 
+#[stream_handler(stream = "s", group = "g", key = "n")]
+async fn keyed(_: Payload) {}
+
+#[stream_handler(stream = "s", group = "g", batch = 2, key = "n")]
+async fn batched_and_keyed(_: Vec<Payload>) {}
+
 #[channel_handler(channel = "c")]
 async fn listening(_: Notice<Payload>) {}
 
@@ -121,7 +134,9 @@ fn build_accepts(attribute: Attribute, pair: [&Setting; 2]) -> bool {
     let builder: Builder = match (attribute, ["batch", "order_by"].map(has)) {
         (Attribute::Channel, _) => builder.register_with(listening, change),
         // Only an attribute can have both.
-        _ if has("fair_by") && has("order_by") => return false,
+        _ if ["key", "order_by", "fair_by"].into_iter().filter(|key| has(key)).count() > 1 => return false,
+        (_, [false, _]) if has("key") => builder.register_with(keyed, change),
+        _ if has("key") => builder.register_with(batched_and_keyed, change),
         _ if has("fair_by") => builder.register_with(fair, change),
         (_, [false, false]) => builder.register_with(plain, change),
         (_, [true, false]) => builder.register_with(batched, change),

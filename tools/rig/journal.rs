@@ -25,6 +25,26 @@ impl Run {
     }
 }
 
+/// The most of these runs that have been under way at one time. Those that have not ended are left out.
+pub fn most_at_once<'a>(runs: impl IntoIterator<Item = &'a Run>) -> usize {
+    let mut changes =
+        Vec::from_iter(runs.into_iter().filter_map(|run| Some([(run.started, 1), (run.ended?.0, -1)])).flatten());
+    changes.sort_unstable();
+    let counts = changes.iter().scan(0_isize, |count, (_, change)| {
+        *count += change;
+        Some(*count)
+    });
+    counts.max().unwrap_or(0) as usize
+}
+
+/// The most of these runs that have started within any such time.
+pub fn most_starts_within<'a>(runs: impl IntoIterator<Item = &'a Run>, window: Duration) -> usize {
+    let mut starts = Vec::from_iter(runs.into_iter().map(|run| run.started));
+    starts.sort_unstable();
+    let count_from = |at: usize| starts[at..].partition_point(|start| *start < starts[at] + window);
+    (0..starts.len()).map(count_from).max().unwrap_or(0)
+}
+
 #[derive(Serialize, Deserialize)]
 pub enum Note {
     /// Noted at its start, and again at its end.
@@ -87,9 +107,7 @@ impl Journal {
 
     /// The most runs that have started within any such time.
     pub fn most_starts_within(&self, window: Duration) -> usize {
-        let starts = self.starts();
-        let count_from = |at: usize| starts[at..].partition_point(|start| *start < starts[at] + window);
-        (0..starts.len()).map(count_from).max().unwrap_or(0)
+        most_starts_within(&self.pages().runs, window)
     }
 
     pub fn run_count(&self) -> usize {

@@ -100,7 +100,9 @@ impl Raw {
         let none = |line| self.try_ask::<u64>(line).is_ok_and(|count| count == 0);
         self.try_ask::<Vec<Value>>("XPENDING orders workers - + 1").is_ok_and(|rows| rows.is_empty())
             && none("EXISTS {orders}:workers:retry {orders}:workers:records {orders}:workers:copies")
-            && none("EXISTS {orders}:workers:lanes {orders}:workers:unlisted {orders}:workers:errors")
+            && none(
+                "EXISTS {orders}:workers:lanes {orders}:workers:unlisted {orders}:workers:errors {orders}:workers:slots",
+            )
             && none("XLEN {orders}:workers:replay")
     }
 

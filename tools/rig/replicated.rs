@@ -87,8 +87,10 @@ impl Replicated {
     /// Returns once every replica is in step, and could be promoted.
     pub fn mend(&self) {
         for node in &self.nodes {
-            node.raw.run("ACL SETUSER default +@all");
-            node.raw.run("CONFIG SET repl-diskless-sync-delay 0");
+            // Sentinel closes every connection to a node that it reconfigures.
+            for line in ["ACL SETUSER default +@all", "CONFIG SET repl-diskless-sync-delay 0"] {
+                until(line, || node.raw.try_ask::<()>(line).is_ok());
+            }
         }
         let replicas = if self.sentinel.is_some() { self.nodes.len() - 1 } else { 3 };
         until("the replicas are in step", || {

@@ -62,6 +62,7 @@ pub enum How {
     Later,
     Defer,
     Throttle,
+    ThrottleKey,
     Panic,
     Abort,
 }
@@ -106,6 +107,7 @@ async fn perform(task: Task, delivery: Delivery, witness: Witness, fails: Option
         Some(How::Later) => Ok(Err("busy").retry_after(ms(1500))?),
         Some(How::Defer) => Ok(Err("not ready").defer(ms(task.delay.unwrap_or(0)))?),
         Some(How::Throttle) => Ok(Err("too many requests").throttle(ms(task.delay.unwrap_or(0)))?),
+        Some(How::ThrottleKey) => Ok(Err("too many requests").throttle_key(ms(task.delay.unwrap_or(0)))?),
         Some(How::Panic) => panic!("out of range"),
         Some(How::Abort) => {
             kill_this_process();

@@ -53,6 +53,12 @@ pub struct Setup {
     pub batch: Option<usize>,
     pub read_ahead: Option<usize>,
     pub expire: Option<Duration>,
+    /// These need `ordered` or `fair`. The rate is in runs a second.
+    pub key_concurrency: Option<usize>,
+    pub key_rate: Option<u32>,
+    pub key_breaker: Option<u32>,
+    pub debounce: Option<Duration>,
+    pub total_concurrency: Option<usize>,
 }
 
 impl Setup {
@@ -80,6 +86,11 @@ impl Setup {
             batch: None,
             read_ahead: None,
             expire: None,
+            key_concurrency: None,
+            key_rate: None,
+            key_breaker: None,
+            debounce: None,
+            total_concurrency: None,
         }
     }
 
@@ -120,6 +131,11 @@ impl Setup {
         let options = self.batch.into_iter().fold(options, Options::batch);
         let options = self.read_ahead.into_iter().fold(options, Options::read_ahead);
         let options = self.expire.into_iter().fold(options, Options::expire);
+        let options = self.key_concurrency.into_iter().fold(options, Options::key_concurrency);
+        let options = self.key_rate.into_iter().fold(options, |options, runs| options.key_rate(runs, SECOND));
+        let options = self.key_breaker.into_iter().fold(options, Options::key_breaker);
+        let options = self.debounce.into_iter().fold(options, Options::debounce);
+        let options = self.total_concurrency.into_iter().fold(options, Options::total_concurrency);
         let options = self.breaker.into_iter().fold(options, Options::breaker).concurrency(self.concurrency);
         match self.noack {
             true => options.noack(),

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::engine::{AFTER_TRIAL, Evidence, Finished, Job, JobId, JobKeys};
+use super::engine::{AFTER_TRIAL, Evidence, Finished, Job, JobId, JobKeys, KeyEvidence};
 use crate::delivery::Origin;
 use crate::handler::{Attempt, Fault, Handler, Outcome};
 use crate::retry::verdict::{self, FailureRecord, Verdict, WaitCause, error_text};
+use crate::store::KeyNews;
 use crate::support::Stop;
-use crate::{DeadReason, EventKind, Failure};
+use crate::{DeadReason, EventKind, Failure, FailureKind};
 
 const MAX_KEPT_BYTES: usize = 16 << 10;
 
@@ -28,7 +29,7 @@ pub(super) trait Driver {
     }
 
     /// Waits until a run may start, and sets the clock if it had to. A group's worker has done so before it took the entry.
-    async fn pass_gate(&mut self, _clock: &mut Instant) -> Result<(), Self::Interruption> {
+    async fn pass_gate(&mut self, _: &Job, _clock: &mut Instant) -> Result<(), Self::Interruption> {
         Ok(())
     }
 
@@ -45,6 +46,11 @@ pub(super) trait Driver {
     /// Tells the breaker how a run has ended. Returns whether a failure uses an attempt.
     fn weigh(&mut self, _: JobId, _: Evidence) -> bool {
         true
+    }
+
+    /// The same for the entry's key. Also returns what to tell Redis about that.
+    fn weigh_key(&mut self, _: &Job, _: KeyEvidence) -> (Option<KeyNews>, bool) {
+        (None, true)
     }
 }
 
@@ -87,7 +93,9 @@ impl Pipeline<'_> {
         clock: &mut Instant,
         finished: &mut Finished,
     ) {
-        for mut job in if self.handler.options.expire.is_some() { std::mem::take(jobs) } else { Vec::new() } {
+        let has_steps =
+            self.handler.options.expire.is_some() || jobs.iter().any(|job| job.slot().is_some_and(|it| it.has_rate));
+        for mut job in if has_steps { std::mem::take(jobs) } else { Vec::new() } {
             match self.prepare(&mut job, driver, clock).await {
                 Ok(None) => jobs.push(job),
                 Ok(Some(verdict)) | Err(verdict) => finished.verdicts.push((job, verdict)),
@@ -122,7 +130,7 @@ impl Pipeline<'_> {
             self.handler.reporter.emit(EventKind::Duplicate { id: job.entry.id() });
             return Ok(Some(Verdict::Duplicate));
         }
-        driver.pass_gate(clock).await?;
+        driver.pass_gate(job, clock).await?;
         let Some(limit) = options.expire.filter(|_| !job.id.entry_ref.replay) else { return Ok(None) };
         let age =
             Duration::from_millis(Box::pin(driver.server_time(job)).await?.saturating_sub(job.entry.id().millis()));
@@ -143,14 +151,17 @@ impl Pipeline<'_> {
         let (lane, key, decoded) = callable.decode_ahead(&job.entry).unwrap_or_default();
         Box::new(JobKeys {
             idempotency: options.dedupe.map(|_| self.attempt(job).delivery(key).idempotency_key().to_owned()),
-            lane: lane.filter(|_| !job.id.entry_ref.replay).map(Arc::from),
+            key: lane.map(Arc::from),
+            is_ordered: options.keeps_order() && !job.id.entry_ref.replay,
+            slot: None,
+            news: None,
             // A suspect's payload must be dropped under its mark, and a large one would double its memory.
             decoded: if job.is_suspect() || job.entry.size() > MAX_KEPT_BYTES { Default::default() } else { decoded },
         })
     }
 
     /// It runs the codec only if the entry is no suspect.
-    fn expire(self, job: &mut Job, limit: Duration) -> Verdict {
+    pub(super) fn expire(self, job: &mut Job, limit: Duration) -> Verdict {
         let failure = job.last_error().map(|error| format!(", after this failure: {error}")).unwrap_or_default();
         job.record.get_or_insert_default().error =
             error_text(&format_args!("it is older than `expire`, which is {limit:?}{failure}"));
@@ -166,10 +177,45 @@ impl Pipeline<'_> {
         if let Some(time) = outcome.throttle() {
             driver.throttle(self.handler.options.wait(time));
         }
+        if let Some(verdict) = self.judge_key(job, driver, outcome) {
+            return verdict;
+        }
         match self.handler.options.breaker.and_then(|_| self.excuse_failure(job, driver, outcome)) {
             Some(verdict) => verdict,
             None => self.verdict(job, outcome),
         }
+    }
+
+    /// Notes what a run says about its key. Returns the verdict for a failure that uses no attempt.
+    #[inline]
+    fn judge_key(self, job: &mut Job, driver: &mut impl Driver, outcome: &Outcome) -> Option<Verdict> {
+        let Handler { options, callable, reporter, .. } = self.handler;
+        let evidence = match outcome {
+            Outcome::KeyThrottled(time) => KeyEvidence::Throttled(options.wait(*time)),
+            _ if options.key_breaker.is_none() => return None,
+            _ if outcome.is_success() => KeyEvidence::Works,
+            _ => outcome.failure_of_service().map(|_| KeyEvidence::Fails)?,
+        };
+        if job.key().is_none() {
+            job.keys.get_or_insert_default().key = callable.lane(&job.entry).map(Arc::from);
+        }
+        let (news, uses_attempt) = driver.weigh_key(job, evidence);
+        job.keys.get_or_insert_default().news = news;
+        let (kind, error) = outcome.failure_of_service()?;
+        if news == Some(KeyNews::BreakerOpens) {
+            let error = format!("the breaker of its key has opened, after this failure: {}", error_text(error));
+            reporter.emit(EventKind::Alert { id: job.entry.id(), attempt: job.attempt_number(), error });
+        }
+        (!uses_attempt)
+            .then(|| self.note_excused(job, kind, error_text(error)))
+            .map(|()| Verdict::hand_back(WaitCause::KeyLimit))
+    }
+
+    fn note_excused(self, job: &mut Job, kind: FailureKind, error: String) {
+        let (id, attempt) = (job.entry.id(), job.attempt_number());
+        self.handler.reporter.emit(EventKind::Failed { id, attempt, kind, error: error.clone() });
+        let record = job.record.get_or_insert_default();
+        (record.error, record.deferred) = (error, false);
     }
 
     /// Tells the breaker how a run has ended. Returns the verdict for a failure that uses no attempt.
@@ -184,9 +230,7 @@ impl Pipeline<'_> {
         if driver.weigh(job.id, Evidence::Fails { alert: Box::new(alert), is_retry: attempt > 1 }) {
             return None;
         }
-        self.handler.reporter.emit(EventKind::Failed { id, attempt, kind, error: error.clone() });
-        let record = job.record.get_or_insert_default();
-        (record.error, record.deferred) = (error, false);
+        self.note_excused(job, kind, error);
         Some(AFTER_TRIAL)
     }
 
@@ -203,7 +247,8 @@ impl Pipeline<'_> {
         if options.breaker.is_some() && entries > 0 && outcome.is_success() {
             driver.weigh(jobs[0].id, Evidence::Works);
         }
-        let mut runs_again = false;
+        // Only a run by itself shows whose key is throttled.
+        let mut runs_again = matches!(outcome, Outcome::KeyThrottled(_));
         if let Outcome::Faulted(Fault::Failed(kind, error)) = outcome
             && options.mode.retries()
         {
@@ -215,7 +260,7 @@ impl Pipeline<'_> {
             let verdict = match undecodable.pop_if(|(at, _)| *at == position) {
                 Some((_, error)) => self.verdict(&mut job, &Outcome::Faulted(Fault::Undecodable(error))),
                 None if runs_again => Verdict::RunAlone,
-                None => self.verdict(&mut job, outcome),
+                None => self.judge_key(&mut job, driver, outcome).unwrap_or_else(|| self.verdict(&mut job, outcome)),
             };
             verdicts.push((job, verdict));
         }
@@ -233,7 +278,7 @@ impl Pipeline<'_> {
             Outcome::Published(outputs) => Verdict::Publish(Arc::clone(outputs)),
             Outcome::Duplicate => Verdict::Duplicate,
             Outcome::Cancelled => Verdict::hand_back(WaitCause::Interrupted),
-            Outcome::Deferred(delay) | Outcome::Throttled(delay) => {
+            Outcome::Deferred(delay) | Outcome::Throttled(delay) | Outcome::KeyThrottled(delay) => {
                 job.record.get_or_insert_default().deferred = true;
                 wait(*delay, WaitCause::Deferred)
             }

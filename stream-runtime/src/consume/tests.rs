@@ -28,7 +28,7 @@ pub(super) fn handler(
     on_event: impl Fn(&Event) + Send + Sync + 'static,
 ) -> Handler {
     let reporter = Arc::new(Reporter::new(Origin::new("h", "s".into(), "g".into()), vec![Arc::new(on_event)]));
-    options.order_by = bound.0.signature().keeps_order;
+    options.order_by = bound.0.signature().key.is_some();
     Handler { options, callable: bound.0, layers: None, has_effects: false, reporter, background_task: None }
 }
 

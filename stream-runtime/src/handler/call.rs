@@ -36,6 +36,8 @@ pub(crate) enum Outcome {
     Deferred(Duration),
     /// The same, and until then no other run of its group or limit is to start.
     Throttled(Duration),
+    /// The same for the runs of its key.
+    KeyThrottled(Duration),
     Faulted(Fault),
     /// A stop has cancelled the run. What it had done by then is unknown.
     Cancelled,
@@ -56,7 +58,7 @@ impl Outcome {
     pub(crate) fn throttle(&self) -> Option<Duration> {
         match self {
             Self::Throttled(time) => Some(*time),
-            Self::Faulted(Fault::Failed(_, error)) => error.throttled_for(),
+            Self::Faulted(Fault::Failed(_, error)) => error.throttled_for().or(error.key_throttled_for()),
             _ => None,
         }
     }
@@ -115,8 +117,13 @@ impl Handler {
         on_wait: impl FnOnce(),
     ) -> Outcome {
         let running = if let Some(effects) = &effects { effects.clone().after(running) } else { running };
-        let mut run =
-            InSpan { running: GuardedFuture::new(running), span, effects, may_defer: self.options.mode.retries() };
+        let mut run = InSpan {
+            running: GuardedFuture::new(running),
+            span,
+            effects,
+            may_defer: self.options.mode.retries(),
+            has_key: self.options.has_key(),
+        };
         // A run that ends at its first poll needs no timer.
         if let Poll::Ready(outcome) = poll_fn(|context| Poll::Ready(run.poll(context))).await {
             return traced(&run.span, outcome);
@@ -173,6 +180,7 @@ struct InSpan {
     span: Span,
     effects: Option<Effects>,
     may_defer: bool,
+    has_key: bool,
 }
 
 impl InSpan {
@@ -185,7 +193,10 @@ impl InSpan {
             }
             Ok(Err(error)) if error.downcast_ref::<AlreadyRecorded>().is_some() => Outcome::Duplicate,
             Ok(Err(error)) => match error.deferral().filter(|_| self.may_defer) {
-                Some(delay) if error.throttled_for().is_some() => Outcome::Throttled(delay),
+                Some(delay) if self.has_key && error.key_throttled_for().is_some() => Outcome::KeyThrottled(delay),
+                Some(delay) if error.throttled_for().or(error.key_throttled_for()).is_some() => {
+                    Outcome::Throttled(delay)
+                }
                 Some(delay) => Outcome::Deferred(delay),
                 None => Outcome::Faulted(Fault::Failed(FailureKind::Error, error)),
             },

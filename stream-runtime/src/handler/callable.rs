@@ -58,6 +58,16 @@ type ReadHeaders = Box<dyn Fn(&Entry) -> Vec<(String, String)> + Send + Sync>;
 /// A payload, its idempotency key if the handler names one, and its entry anew if the codec has found headers in it.
 type Decoded<T> = (T, Option<String>, Option<Entry>);
 
+type KeyOf<T> = fn(&T) -> String;
+
+/// The option that names a handler's key.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum KeyOption {
+    Key,
+    OrderBy,
+    FairBy,
+}
+
 /// A codec, and the fields of its payload that the attribute names.
 pub struct Decoder<T> {
     decode: Decode<T>,
@@ -65,8 +75,7 @@ pub struct Decoder<T> {
     layout: Layout,
     idempotency_key: Option<fn(&T) -> String>,
     notices: bool,
-    order_by: Option<fn(&T) -> String>,
-    fair_by: Option<fn(&T) -> String>,
+    key: Option<(KeyOption, KeyOf<T>)>,
 }
 
 impl<T: 'static> Decoder<T> {
@@ -80,8 +89,7 @@ impl<T: 'static> Decoder<T> {
             layout,
             idempotency_key: None,
             notices: false,
-            order_by: None,
-            fair_by: None,
+            key: None,
         }
     }
 
@@ -98,8 +106,7 @@ impl<T: 'static> Decoder<T> {
             layout,
             idempotency_key: None,
             notices: true,
-            order_by: None,
-            fair_by: None,
+            key: None,
         }
     }
 
@@ -110,12 +117,17 @@ impl<T: 'static> Decoder<T> {
 
     /// Keeps order among the payloads that have the same value here.
     pub fn order_by(self, field: fn(&T) -> String) -> Self {
-        Self { order_by: Some(field), ..self }
+        Self { key: Some((KeyOption::OrderBy, field)), ..self }
     }
 
     /// Lets the values of this key take turns under a backlog.
     pub fn fair_by(self, field: fn(&T) -> String) -> Self {
-        Self { fair_by: Some(field), ..self }
+        Self { key: Some((KeyOption::FairBy, field)), ..self }
+    }
+
+    /// Names the key of the limits for each key.
+    pub fn key(self, field: fn(&T) -> String) -> Self {
+        Self { key: Some((KeyOption::Key, field)), ..self }
     }
 
     /// Calls the function for each entry.
@@ -181,8 +193,7 @@ impl Drop for DecodedAhead {
 pub(crate) struct Signature<'a> {
     pub(crate) takes_batches: bool,
     pub(crate) takes_notices: bool,
-    pub(crate) keeps_order: bool,
-    pub(crate) takes_turns: bool,
+    pub(crate) key: Option<KeyOption>,
     #[allow(dead_code, reason = "only the feature `asyncapi` reads it")]
     pub(crate) layout: &'a Layout,
 }
@@ -190,10 +201,10 @@ pub(crate) struct Signature<'a> {
 pub(crate) trait Callable: Send + Sync {
     fn signature(&self) -> Signature<'_>;
 
-    /// The key of `order_by` or `fair_by`, if the payload can be decoded.
+    /// The handler's key, if the payload can be decoded.
     fn lane(&self, entry: &Entry) -> Option<String>;
 
-    /// Decodes an entry for its order key and its idempotency key, and keeps the payload for the run.
+    /// Decodes an entry for its key and its idempotency key, and keeps the payload for the run.
     fn decode_ahead(&self, entry: &Entry) -> Option<(Option<String>, Option<String>, DecodedAhead)>;
 
     /// The idempotency key, if it is a field of the payload and that can be decoded.
@@ -256,21 +267,21 @@ fn begin<P: Send + 'static>(
 
 impl<T: Send + 'static> Callable for Typed<T> {
     fn signature(&self) -> Signature<'_> {
-        let (Decoder { notices, order_by, fair_by, layout, .. }, takes_batches) =
+        let (Decoder { notices, key, layout, .. }, takes_batches) =
             (&self.decoder, matches!(self.takes, Takes::Batches(_)));
-        let (keeps_order, takes_turns) = (order_by.is_some(), fair_by.is_some());
-        Signature { takes_batches, takes_notices: *notices, keeps_order, takes_turns, layout }
+
+        Signature { takes_batches, takes_notices: *notices, key: key.map(|(option, _)| option), layout }
     }
 
     fn lane(&self, entry: &Entry) -> Option<String> {
-        self.decoder.field(entry, self.decoder.order_by.or(self.decoder.fair_by)?)
+        self.decoder.field(entry, self.decoder.key?.1)
     }
 
     fn decode_ahead(&self, entry: &Entry) -> Option<(Option<String>, Option<String>, DecodedAhead)> {
-        self.decoder.order_by.or(self.decoder.idempotency_key)?;
+        (self.decoder.key.is_some() || self.decoder.idempotency_key.is_some()).then_some(())?;
         let reading = || {
             let decoded = self.decoder.decode(entry).ok()?;
-            let (lane, key) = (self.decoder.order_by.map(|field| field(&decoded.0)), decoded.1.clone());
+            let (lane, key) = (self.decoder.key.map(|(_, field)| field(&decoded.0)), decoded.1.clone());
             Some((lane, key, DecodedAhead(Mutex::new(Some(Box::new(decoded))))))
         };
         guarded(reading).ok()?

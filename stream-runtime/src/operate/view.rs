@@ -5,7 +5,9 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde_json::{Value, json};
 
-use crate::admin::{Admin, GroupStatus, Letter, PendingEntry, PendingState, ScheduledMessage, StreamStatus};
+use crate::admin::{
+    Admin, GroupStatus, KeyCount, KeyWait, Letter, PendingEntry, PendingState, ScheduledMessage, StreamStatus,
+};
 use crate::entry::{DeadReason, EVENT_ID, Entry};
 use crate::report::GateState;
 use crate::store::Partition;
@@ -66,6 +68,9 @@ pub fn age(time: impl Into<Option<Duration>>) -> String {
 pub fn due(entry: &PendingEntry) -> String {
     match (entry.state, entry.due_in.map_or(age(None), time_until)) {
         (PendingState::Deferred, time) => time + ", deferred",
+        (PendingState::SetAside, _) if entry.cause.as_deref() == Some("key_limit") => {
+            "when its key has room".to_owned()
+        }
         (PendingState::SetAside, _) => "in its turn".to_owned(),
         (_, time) => match entry.cause.as_deref() {
             Some("behind_key") => "behind its key".to_owned(),
@@ -94,6 +99,20 @@ fn time_until(wait: Duration) -> String {
 /// When a scheduled message is due.
 pub fn message_due(message: &ScheduledMessage) -> String {
     time_until(message.due_in)
+}
+
+/// Why a key's entries wait, and for how long.
+pub fn key_wait(key: &KeyCount) -> String {
+    match (key.reason, key.wait) {
+        (KeyWait::BreakerOpen, Some(wait)) => format!("breaker open, next trial {}", time_until(wait)),
+        (reason, Some(wait)) => format!("{reason}, next {}", time_until(wait)),
+        (reason, None) => reason.to_string(),
+    }
+}
+
+/// Reads a rate as the attribute takes it, as its runs and its period.
+pub fn parse_rate(text: &str) -> Result<(u32, Duration), String> {
+    crate::options::Rate::parse(text).map(|rate| (rate.runs, rate.period))
 }
 
 /// Why a group's runs wait, or `None` if they do not.

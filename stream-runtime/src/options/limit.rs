@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::support::text::parse_duration;
+
 const LONGEST_PERIOD: Duration = Duration::from_secs(366 * 86_400);
 
 /// So many runs in each period, evenly spaced.
@@ -17,16 +19,30 @@ impl Rate {
         Duration::from_nanos(self.period.as_nanos().div_ceil(self.runs.max(1).into()) as u64)
     }
 
-    pub(super) fn check(self) -> Result<(), &'static str> {
+    pub(crate) fn check(self, name: &str) -> Result<(), String> {
         match (self.runs, (Duration::from_millis(1)..=LONGEST_PERIOD).contains(&self.period)) {
-            (0, _) => Err("`rate` is zero, so nothing would run; write one such as \"100/s\", or pause the group"),
-            (_, false) => Err("the period of `rate` must be from 1 ms to a year, as in \"100/s\" or \"5/10s\""),
+            (0, _) => {
+                Err(format!("`{name}` is zero, so nothing would run; write one such as \"100/s\", or pause the group"))
+            }
+            (_, false) => {
+                Err(format!("the period of `{name}` must be from 1 ms to a year, as in \"100/s\" or \"5/10s\""))
+            }
             _ => Ok(()),
         }
     }
+
+    /// An error is the end of a sentence that begins with what it was given for.
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+        let form = format!("is {text:?}; write a rate like \"100/s\", \"600/m\" or \"5/10s\"");
+        let (runs, period) = text.split_once('/').or_else(|| text.split_once(" per ")).ok_or(&form)?;
+        let one = if period.trim().starts_with(|first: char| first.is_ascii_digit()) { "" } else { "1" };
+        let period = parse_duration(&format!("{one}{}", period.trim())).map_err(|_| &form)?;
+        Ok(Self { runs: runs.trim().replace('_', "").parse().map_err(|_| &form)?, period })
+    }
 }
 
-/// What several handlers may use together of one service, for [`Builder::limit`](crate::Builder::limit).
+/// What several handlers may use together of one service, for [`Builder::limit`](crate::Builder::limit). It is also an
+/// operator's [limit for one key](crate::admin::GroupAdmin::set_key_limit), whose concurrency holds across all processes.
 ///
 /// ```
 /// use std::time::Duration;
@@ -58,11 +74,11 @@ impl Limit {
         Self { rate: Some(Rate { runs, period }), ..self }
     }
 
-    pub(crate) fn check(self, name: &str) -> Result<(), &'static str> {
+    pub(crate) fn check(self, name: &str) -> Result<(), String> {
         match (name.is_empty(), self.concurrency) {
-            (true, _) => Err("its name is empty; give one such as \"smtp\""),
-            (_, Some(0)) => Err("`concurrency` is zero, so nothing would run; write at least 1"),
-            _ => self.rate.map_or(Ok(()), Rate::check),
+            (true, _) => Err("its name is empty; give one such as \"smtp\"".into()),
+            (_, Some(0)) => Err("`concurrency` is zero, so nothing would run; write at least 1".into()),
+            _ => self.rate.map_or(Ok(()), |rate| rate.check("rate")),
         }
     }
 }

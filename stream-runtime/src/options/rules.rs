@@ -4,10 +4,9 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use super::limit::Rate;
 use super::retention::Retention;
 use super::table::{CHANNEL, CURSOR, GROUP, Mode, Modes, NOACK, Options, ROWS, STREAMS};
-use crate::store::{Position, Terms};
+use crate::store::{KeyTerms, Position, Terms};
 use crate::{EntryId, Exponential, RetryPolicy};
 
 const MODE_NAMES: [(Modes, &str); 4] =
@@ -15,7 +14,46 @@ const MODE_NAMES: [(Modes, &str); 4] =
 
 impl Options {
     pub(crate) fn terms(&self) -> Terms {
-        Terms { idle: self.idle, has_leases: self.mode != Mode::Noack, keeps_order: self.order_by, dedupe: self.dedupe }
+        let longest = |quiet: Duration| self.debounce_max.unwrap_or(quiet * 10);
+        let keys = KeyTerms {
+            concurrency: self.key_concurrency,
+            rate: self.key_rate,
+            has_breaker: self.key_breaker.is_some(),
+            debounce: self.debounce.map(|quiet| (self.wait(quiet), longest(quiet))),
+            expire: self.expire,
+        };
+        Terms {
+            idle: self.idle,
+            has_leases: self.mode != Mode::Noack,
+            keeps_order: self.keeps_order(),
+            dedupe: self.dedupe,
+            keys,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn has_key(&self) -> bool {
+        self.key || self.order_by || self.fair_by
+    }
+
+    /// Debouncing never runs an entry after a later one of its key, and so needs no more than a key.
+    pub(crate) fn keeps_order(&self) -> bool {
+        self.order_by && self.debounce.is_none()
+    }
+
+    pub(crate) fn takes_turns(&self) -> bool {
+        self.has_key() && !self.keeps_order()
+    }
+
+    /// The first option that needs a key.
+    pub(crate) fn limit_for_keys(&self) -> Option<&'static str> {
+        let options = [
+            ("key_concurrency", self.key_concurrency.is_some()),
+            ("key_rate", self.key_rate.is_some()),
+            ("key_breaker", self.key_breaker.is_some()),
+            ("debounce", self.debounce.is_some()),
+        ];
+        options.into_iter().find_map(|(name, is_set)| is_set.then_some(name))
     }
 
     pub(crate) fn policy(&self) -> &dyn RetryPolicy {
@@ -34,7 +72,7 @@ impl Options {
 
     /// Whether each run must wait for a rate or a limit.
     pub(crate) fn needs_permits(&self) -> bool {
-        self.rate.is_some() || self.limit.is_some()
+        self.rate.is_some() || self.limit.is_some() || self.total_concurrency.is_some()
     }
 
     pub(crate) fn start_position(&self) -> Position {
@@ -63,7 +101,11 @@ impl Options {
         self.parse_cron()?;
         self.parse_start()?;
         self.check_mode()?;
-        self.rate.map_or(Ok(()), Rate::check)?;
+        self.rate.map_or(Ok(()), |rate| rate.check("rate"))?;
+        self.key_rate.map_or(Ok(()), |rate| rate.check("key_rate"))?;
+        if let Some(name) = self.limit_for_keys().filter(|_| !self.has_key()) {
+            return Err(format!("`{name}` needs a key; name one in the attribute, such as `key = \"tenant\"`"));
+        }
         if let Some((name, problem)) = ROWS.iter().find_map(|row| Some((row.name, (row.problem)(self)?))) {
             return Err(format!("`{name}` {problem}"));
         }
@@ -81,6 +123,18 @@ impl Options {
             (
                 self.weight.is_some() && self.limit.is_none(),
                 "`weight` is a share of a `limit`; add one such as `limit = \"smtp\"`, or remove it",
+            ),
+            (
+                self.debounce_max.is_some() && self.debounce.is_none(),
+                "`debounce_max` is for a `debounce`; add one, or remove it",
+            ),
+            (
+                self.debounce_max.is_some_and(|most| Some(most) < self.debounce),
+                "`debounce_max` is shorter than `debounce`; raise it",
+            ),
+            (
+                self.debounce.is_some() && self.key_concurrency > Some(1),
+                "`debounce` runs one entry of a key at a time; remove `key_concurrency`",
             ),
             (self.fair_by && self.order_by, "`fair_by` changes the order of entries; remove it or `order_by`"),
             (self.fair_by && self.batch.is_some(), "`fair_by` takes one entry at a time; remove it or `batch`"),
@@ -110,6 +164,7 @@ impl Options {
             ("Output", self.output, GROUP | CURSOR),
             ("order_by", self.order_by, GROUP),
             ("fair_by", self.fair_by, GROUP),
+            ("key", self.key, GROUP),
             ("concurrency", ![1, default.concurrency].contains(&self.concurrency), GROUP | NOACK),
         ];
         let mut all =

@@ -45,7 +45,7 @@ const MODES: [(&str, Setter); 6] = [
 ];
 
 const ENABLED: &str = "enabled";
-const CODE: [&str; 6] = ["codec", "retry", "idempotency_key", "order_by", "fair_by", "middleware"];
+const CODE: [&str; 7] = ["codec", "retry", "idempotency_key", "key", "order_by", "fair_by", "middleware"];
 /// Each of a pair would replace the other.
 const RIVALS: [[&str; 2]; 2] = [["group", "cursor"], ["channel", "pattern"]];
 

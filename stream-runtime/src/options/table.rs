@@ -68,6 +68,7 @@ macro_rules! options {
             /// Whether the attribute has this key, or the handler this argument.
             pub(crate) order_by: bool,
             pub(crate) fair_by: bool,
+            pub(crate) key: bool,
             pub(crate) output: bool,
             pub(crate) skips_waits: bool,
             $(pub(crate) $name: $type,)*
@@ -77,7 +78,8 @@ macro_rules! options {
             pub(crate) fn new() -> Self {
                 Self {
                     mode: Mode::Group, group: String::new(), retry: None, middleware: Vec::new(),
-                    order_by: false, fair_by: false, output: false, skips_waits: false,
+                    order_by: false, fair_by: false,
+                    key: false, output: false, skips_waits: false,
                     $($name: $default,)*
                 }
             }
@@ -181,6 +183,23 @@ options! {
     /// time is then tried, without using its attempts, until one succeeds.
     breaker(failures: u32) -> Option<u32> = Some(failures), or None, for GROUP,
         if |it| it.is_none_or(|count| (1..=100_000).contains(&count)), "must be from 1 to 100,000";
+    /// The most runs of the whole group at once, in all processes together.
+    total_concurrency(runs: usize) -> Option<usize> = Some(runs), or None, for GROUP | NOACK,
+        if |it| it.is_none_or(|runs| (1..=100_000).contains(&runs)), "must be from 1 to 100,000";
+    /// The most entries of one key that run at once, in all processes together. The attribute names the key.
+    key_concurrency(runs: usize) -> Option<usize> = Some(runs), or None, for GROUP,
+        if |it| it.is_none_or(|runs| (1..=100_000).contains(&runs)), "must be from 1 to 100,000";
+    /// The most entries of one key that start in each period, in all processes together. They are evenly spaced.
+    key_rate(runs: u32, period: Duration) -> Option<Rate> = Some(Rate { runs, period }), or None, for GROUP;
+    /// Stops one key in all processes once this many of its entries have failed in a row in one. One of them at a time is
+    /// then tried, without using its attempts, until one succeeds.
+    key_breaker(failures: u32) -> Option<u32> = Some(failures), or None, for GROUP,
+        if |it| it.is_none_or(|count| (1..=100_000).contains(&count)), "must be from 1 to 100,000";
+    /// Runs a key once it has been quiet for this long, with its newest entry. The earlier ones never run.
+    debounce(quiet: Duration) -> Option<Duration> = Some(quiet.min(CENTURY)), or None, for GROUP,
+        if |it| *it != Some(Duration::ZERO), "must be above zero";
+    /// The longest that `debounce` puts a key off while its entries keep coming. The default is ten times `debounce`.
+    debounce_max(wait: Duration) -> Option<Duration> = Some(wait.min(CENTURY)), or None, for GROUP;
     /// Puts the handler under the [`Limit`] that [`Builder::limit`](crate::Builder::limit) has given this name.
     limit(name: impl Into<String>) -> Option<String> = Some(name.into()), or None, for STREAMS;
     /// The handler's share of the runs of its `limit`, while other handlers in this process wait too. The default is 1.

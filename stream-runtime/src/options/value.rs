@@ -100,13 +100,7 @@ from_setting! {
         )),
         _ => value.text(),
     };
-    Rate: |value| {
-        let (form, text) = (format!("is {}; write a rate like \"100/s\", \"600/m\" or \"5/10s\"", value.0), value.text()?);
-        let (runs, period) = text.split_once('/').or_else(|| text.split_once(" per ")).ok_or(&form)?;
-        let one = if period.trim().starts_with(|first: char| first.is_ascii_digit()) { "" } else { "1" };
-        let period = parse_duration(&format!("{one}{}", period.trim())).map_err(|_| &form)?;
-        Ok(Rate { runs: Value(runs.into()).number().map_err(|_| &form)?, period })
-    };
+    Rate: |value| Rate::parse(&value.text()?);
     Retention: |value| {
         const FORM: &str = "takes a table with `max_age`, `max_length` or both, or \"none\"";
         let limits = if value.is_off() { Default::default() } else { value.0.as_object().cloned().ok_or(FORM)? };

@@ -58,6 +58,12 @@ pub enum EventKind {
         /// The entry.
         id: EntryId,
     },
+    /// `debounce` has acknowledged entries without a run, since their keys have newer ones.
+    #[non_exhaustive]
+    Superseded {
+        /// How many.
+        count: u64,
+    },
     /// A run failed.
     #[non_exhaustive]
     Failed {

@@ -12,7 +12,7 @@ const GAUGES: [(&str, &str); 10] = [
     ("stream_runtime_lag_entries", "Entries that nobody has read yet"),
     ("stream_runtime_pending_entries", "Entries that a consumer holds or has abandoned"),
     ("stream_runtime_waiting_entries", "Entries that wait for a retry, or are deferred"),
-    ("stream_runtime_set_aside_entries", "Entries that wait for the turn of their fair_by key"),
+    ("stream_runtime_set_aside_entries", "Entries that wait for the turn or the limits of their key"),
     ("stream_runtime_dead_entries", "Entries in the dead-letter stream"),
     ("stream_runtime_staged_outputs", "Outputs that wait to be forwarded to their streams"),
     ("stream_runtime_overdue_messages", "Scheduled messages of the stream that were due more than 5 s ago"),

@@ -45,6 +45,7 @@ pub(super) fn write(origin: &Origin, kind: &EventKind, allows: impl Fn(&'static 
         EventKind::RetentionApplied { removed, held_by } => log!(debug, removed, held_by, "trimmed"),
         EventKind::Undecodable { id, error } => repeating!(WARN, "an entry cannot be decoded", %id, error),
         EventKind::RetryScheduled { id, delay } => log!(debug, %id, ?delay, "a retry is scheduled"),
+        EventKind::Superseded { count } => log!(debug, count, "entries are superseded by newer ones"),
         EventKind::Deferred { id, delay } => log!(debug, %id, ?delay, "an entry is deferred"),
         EventKind::DeadLettered { id, reason } => repeating!(ERROR, "an entry is dead-lettered", %id, %reason),
         EventKind::OutputsDropped { id, count, is_entry_gone: false } => {

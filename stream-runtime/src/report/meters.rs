@@ -38,6 +38,7 @@ counters! {
     lost: "stream_runtime_lost_entries_total", "Entries found deleted while they were pending";
     reconnects: "stream_runtime_reconnects_total", "Outages that have ended";
     duplicates: "stream_runtime_duplicates_total", "Entries skipped by dedupe or an inbox";
+    superseded: "stream_runtime_superseded_total", "Entries that debounce has skipped for a newer one";
     gaps: "stream_runtime_gaps_total", "Gaps that a cursor has met";
     dropped: "stream_runtime_dropped_total", "Entries dropped by a noack stop, or messages by a full buffer";
     alerts: "stream_runtime_alerts_total", "Alerts from alert_after, alert_age and a breaker";
@@ -106,6 +107,7 @@ impl Meters {
 
     pub(super) fn count(&self, kind: &EventKind) {
         let counter = match kind {
+            EventKind::Superseded { count } => return self.counters.superseded.increment(*count),
             EventKind::Failed { kind: FailureKind::Error, .. } => &self.runs[1],
             EventKind::Failed { kind: FailureKind::Panic, .. } => &self.runs[2],
             EventKind::Failed { kind: FailureKind::Timeout, .. } => &self.runs[3],

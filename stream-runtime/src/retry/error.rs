@@ -93,9 +93,24 @@ impl HandlerError {
         MarkedError(Mark { intent: Intent::Throttle(time), error: "throttled".into() }).into()
     }
 
+    /// One tenant's service has asked for a rest: defers the entry, and within 1 s no process starts a run of its key until
+    /// this time has passed. Other keys go on. For a handler that has no key it is a [`throttle`](Self::throttle).
+    pub fn throttle_key(time: Duration) -> Self {
+        MarkedError(Mark { intent: Intent::ThrottleKey(time), error: "throttled".into() }).into()
+    }
+
+    /// For how long the runs of the entry's key are to wait, if this is a [`throttle_key`](Self::throttle_key).
+    pub fn key_throttled_for(&self) -> Option<Duration> {
+        if let Intent::ThrottleKey(time) = self.intent()? { Some(time) } else { None }
+    }
+
     /// The delay, if this is a deferral or a throttle and not a failure. A middleware that reports errors can skip those.
     pub fn deferral(&self) -> Option<Duration> {
-        if let Intent::Defer(delay) | Intent::Throttle(delay) = self.intent()? { Some(delay) } else { None }
+        if let Intent::Defer(delay) | Intent::Throttle(delay) | Intent::ThrottleKey(delay) = self.intent()? {
+            Some(delay)
+        } else {
+            None
+        }
     }
 
     /// For how long all runs are to wait, if this is a throttle.
@@ -188,6 +203,7 @@ enum Intent {
     RetryAfter(Duration),
     Defer(Duration),
     Throttle(Duration),
+    ThrottleKey(Duration),
 }
 
 /// An error that [`ResultExt`] has marked. Pass it on with `?`: the runtime finds the mark under any context.
@@ -220,6 +236,7 @@ impl fmt::Display for Mark {
             Intent::RetryAfter(delay) => write!(f, "to be retried after {delay:?}"),
             Intent::Defer(delay) => write!(f, "deferred for {delay:?}"),
             Intent::Throttle(time) => write!(f, "throttled for {time:?}"),
+            Intent::ThrottleKey(time) => write!(f, "its key is throttled for {time:?}"),
         }
     }
 }
@@ -243,6 +260,9 @@ pub trait ResultExt<T>: Sealed {
 
     /// For a 429: defers the entry, and holds all runs of the group back for this time, as [`HandlerError::throttle`] does.
     fn throttle(self, time: Duration) -> Result<T, MarkedError>;
+
+    /// For one tenant's 429: the same for the entry's key alone, as [`HandlerError::throttle_key`] does.
+    fn throttle_key(self, time: Duration) -> Result<T, MarkedError>;
 }
 
 impl<T, E: Into<HandlerError>> ResultExt<T> for Result<T, E> {
@@ -260,6 +280,10 @@ impl<T, E: Into<HandlerError>> ResultExt<T> for Result<T, E> {
 
     fn throttle(self, time: Duration) -> Result<T, MarkedError> {
         self.map_err(|error| MarkedError(Mark { intent: Intent::Throttle(time), error: error.into() }))
+    }
+
+    fn throttle_key(self, time: Duration) -> Result<T, MarkedError> {
+        self.map_err(|error| MarkedError(Mark { intent: Intent::ThrottleKey(time), error: error.into() }))
     }
 }
 

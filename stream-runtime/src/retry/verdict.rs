@@ -102,6 +102,8 @@ pub(crate) enum WaitCause {
     Surplus,
     /// Redis did not answer what had to be asked before its run.
     Outage,
+    /// Its key has no room under its limits, or is debounced.
+    KeyLimit,
 }
 
 impl WaitCause {
@@ -118,6 +120,7 @@ impl WaitCause {
             "halted",
             "surplus",
             "outage",
+            "key_limit",
         ][self as usize]
     }
 

@@ -12,7 +12,7 @@ use crate::consume::drive::supervisor::Supervisor;
 use crate::delivery::Origin;
 use crate::handler::Handler;
 use crate::handler::argument::Binder;
-use crate::handler::callable::Signature;
+use crate::handler::callable::{KeyOption, Signature};
 use crate::handler::registration::Registration;
 use crate::middleware::{Layer, Layers, States};
 use crate::options::Mode;
@@ -102,8 +102,10 @@ impl MountContext {
         let layers: Arc<[_]> = middleware.iter().chain(&options.middleware).cloned().collect();
         let layers =
             (binder.needs.call.get() || !layers.is_empty()).then(|| Layers { layers, states: Arc::clone(states) });
-        let Signature { takes_batches, takes_notices, keeps_order, takes_turns, .. } = callable.signature();
-        (options.output, options.order_by, options.fair_by) = (binder.needs.output.get(), keeps_order, takes_turns);
+        let Signature { takes_batches, takes_notices, key, .. } = callable.signature();
+        options.output = binder.needs.output.get();
+        [options.key, options.order_by, options.fair_by] =
+            [KeyOption::Key, KeyOption::OrderBy, KeyOption::FairBy].map(|it| key == Some(it));
         if options.batch.is_some() && !takes_batches {
             return Err(invalid("it takes one entry; put `batch` in its attribute, and take a `Vec`".to_owned()));
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::group::{EntryRef, GroupStore};
 use super::reply::{command, replies};
-use super::script::{Key, scripts};
+use super::script::{Key, arguments, scripts};
 use super::{Result, Store};
 
 /// A request for start times under a rate.
@@ -24,6 +24,20 @@ pub(crate) struct Reserved {
     pub(crate) now: Duration,
     pub(crate) first: Duration,
     pub(crate) is_granted: bool,
+}
+
+/// What a process needs of its group's `total_concurrency`.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct SlotRequest {
+    /// It grows with each request.
+    pub(crate) sequence: u64,
+    /// The most that it uses until the answer comes.
+    pub(crate) held: usize,
+    pub(crate) wanted: usize,
+}
+
+arguments! {
+    for SlotRequest: |it, call, store| (it.sequence, it.held, it.wanted).add_to(call, store);
 }
 
 /// The steps of `breaker.lua`.
@@ -83,6 +97,8 @@ scripts! { impl GroupStore;
     pub(crate) fn record_wait(limit_throttle_key: &str, reason: &str) -> () = "gate/record_wait" with expiring [gate];
     fn step(process: &str, trial_lease: Duration, step: &str) -> BreakerAnswer = "gate/breaker" with expiring [breaker];
     pub(crate) fn entries_left() -> EntriesLeft = "gate/find_untried" with pending, room [tried];
+    /// Returns how many of `total` slots this process may use.
+    pub(crate) fn share_slots(ours: (&str, Duration), total: usize, connected_for: Duration, request: SlotRequest) -> usize = "gate/share_slots" [shares];
     pub(crate) fn mark_tried(entry: EntryRef) -> () = "gate/mark_tried" [tried];
 }
 

@@ -174,6 +174,11 @@ macro_rules! group_keys {
 
 group_keys! {
     times = "retry", records = "records", copies = "copies", lanes = "lanes", unlisted = "unlisted", losses = "losses",
+    slots = "slots",
+    key_states = "key_states",
+    key_times = "key_times",
+    key_limits = "key_limits",
+    shares = "shares",
     holders = "holders", successes = "successes", staged = "staged", staging = "staging",
     info = "info", ownership = "turn", owner_candidates = "sharers", dealing = "dealing", gaps = "gaps",
     paused = "paused", throttle = "throttle", rate = "rate", gate = "gate", breaker = "breaker", tried = "tried",

@@ -33,6 +33,9 @@ pub(crate) struct Polled {
     /// Whether format 1 may have left something to take over.
     pub(crate) has_old_format: bool,
     pub(crate) has_staged_outputs: bool,
+    /// Whether some key is held back, or has limits of its own.
+    pub(crate) has_key_records: bool,
+    pub(crate) has_slots: bool,
     /// Whether a process has just joined or left an ordered group.
     pub(crate) is_being_dealt: bool,
     pub(crate) has_scheduled_messages: bool,
@@ -58,12 +61,25 @@ impl GroupStore {
     pub(crate) async fn poll(&self, limit_throttle: Option<&str>) -> Result<Polled> {
         let (it, schedule, last) = (&self.keys, ScheduleKeys::new(&self.keys.stream), self.polled_keys.load(Relaxed));
         let ScheduleKeys { times, quiet, .. } = &schedule;
-        let names =
-            [&it.paused, &it.throttle, &it.breaker, &it.times, &it.staged, &it.dealing, &it.old_replays, times, quiet];
+        let names = [
+            &it.paused,
+            &it.throttle,
+            &it.breaker,
+            &it.times,
+            &it.staged,
+            &it.dealing,
+            &it.old_replays,
+            times,
+            quiet,
+            &it.key_states,
+            &it.key_limits,
+            &it.slots,
+        ];
+
         let watched = |(at, name): (usize, &str)| (name.to_owned(), last & (1 << at) != 0);
         let asked = Instant::now();
         let (own, of_limit) = tokio::join!(
-            self.store.find_existing(names.into_iter().map(String::as_str).enumerate().map(watched).collect()),
+            self.store.find_existing(names.iter().map(|name| name.as_str()).enumerate().map(watched).collect()),
             self.store.find_existing(limit_throttle.map(|name| watched((names.len(), name))).into_iter().collect()),
         );
         // The limit's node may be another one, whose outage must not stop this partition.
@@ -78,6 +94,8 @@ impl GroupStore {
             has_due_times: exists(&it.times),
             has_old_format: exists(&it.old_replays),
             has_staged_outputs: exists(&it.staged),
+            has_key_records: exists(&it.key_states) || exists(&it.key_limits),
+            has_slots: exists(&it.slots),
             is_being_dealt: exists(&it.dealing),
             has_scheduled_messages: exists(times),
             is_message_due_soon: exists(times) && !exists(quiet),

@@ -1,6 +1,7 @@
 //! Small rules for text that we store or show.
 
 use std::hash::{BuildHasher, RandomState};
+use std::time::Duration;
 
 /// Makes a name safe to join with `:`.
 pub(crate) fn escape_colons(name: &str) -> String {
@@ -25,7 +26,7 @@ pub fn hex(value: &[u8]) -> String {
 
 /// Reads a duration as people write it. An error is the end of a sentence that begins with what it was given for.
 #[allow(unreachable_pub, reason = "only some features export it")]
-pub fn parse_duration(text: &str) -> Result<std::time::Duration, String> {
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let text = text.trim();
     if text.parse::<f64>().is_ok() {
         return Err(format!("needs a unit: write \"{text}s\" or \"{text}ms\""));
@@ -35,6 +36,14 @@ pub fn parse_duration(text: &str) -> Result<std::time::Duration, String> {
     }
     let parsed = humantime::parse_duration(&text.to_lowercase());
     parsed.map_err(|_| format!("is {text:?}; write a duration like \"500ms\", \"60s\", \"5m\" or \"1h 30m\""))
+}
+
+/// Reports give durations as milliseconds.
+pub(crate) fn millis<S: serde::Serializer>(
+    duration: &(impl Into<Option<Duration>> + Copy),
+    to: S,
+) -> Result<S::Ok, S::Error> {
+    serde::Serialize::serialize(&(*duration).into().map(|duration: Duration| duration.as_millis() as u64), to)
 }
 
 /// The start of a value, quoted and with control characters escaped.

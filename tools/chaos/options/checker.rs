@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use stream_runtime_suite::journal::{Journal, Run};
+use stream_runtime_suite::journal::{Journal, Run, most_at_once, most_starts_within};
 use stream_runtime_suite::raw::Letter;
 use stream_runtime_suite::wait::SECOND;
 use stream_runtime_suite::worker::Setup;
@@ -13,6 +13,8 @@ use crate::storm::Fault;
 
 /// A process that is stopped between a permit and its run starts that run late, on each of its workers.
 const LATE_STARTS: usize = 64;
+/// On a busy machine a process can wait for the processor between the answer from Redis and its runs.
+const LATE_STARTS_OF_A_KEY: usize = 4;
 
 /// All that was seen of one story from outside.
 pub struct Ledger<'a> {
@@ -79,6 +81,7 @@ impl Ledger<'_> {
             self.order(&histories),
             self.outputs(&histories),
             self.rate(),
+            self.limits(&histories),
         ]
         .concat()
     }
@@ -87,6 +90,15 @@ impl Ledger<'_> {
     fn endings(&self, histories: &[History<'_>]) -> Vec<String> {
         let succeeded = HashSet::<_>::from_iter(self.journal.successes());
         let (mut broken, mut lost) = (Vec::new(), 0);
+        let debounces = !self.always(|it| it.debounce.is_none());
+        // The newest entry of a key may turn out to be a duplicate after it has superseded others.
+        let has_ended = |at: &usize| {
+            histories[*at].has_succeeded()
+                || !histories[*at].deaths.is_empty()
+                || succeeded.contains(&self.entries[*at].event)
+        };
+        let last_ended =
+            HashMap::<_, _>::from_iter((0..histories.len()).filter(has_ended).map(|at| (self.entries[at].key, at)));
         for (at, (entry, history @ History { runs, deaths })) in self.entries.iter().zip(histories).enumerate() {
             let may_be_duplicate = !self.always(|it| it.dedupe.is_none()) && succeeded.contains(&entry.event);
             let has_used_attempts = |attempts| runs.iter().any(|run| !run.succeeded() && run.attempt >= attempts);
@@ -96,7 +108,8 @@ impl Ledger<'_> {
                 "crashed" => entry.fate == Fate::Poison || has_used_attempts(MAX_RETRIES),
                 _ => false,
             };
-            let is_lost = !history.has_succeeded() && deaths.is_empty() && !may_be_duplicate;
+            let may_be_superseded = debounces && last_ended.get(&entry.key) > Some(&at);
+            let is_lost = !history.has_succeeded() && deaths.is_empty() && !may_be_duplicate && !may_be_superseded;
             lost += u64::from(is_lost);
             let faults = [
                 (is_lost && !self.may_be_trimmed(at), "is lost"),
@@ -117,7 +130,8 @@ impl Ledger<'_> {
 
     /// Nothing runs again unless a fault has struck it. With `dedupe`, the copies of an event count as one entry.
     fn repeats(&self, histories: &[History<'_>]) -> Vec<String> {
-        let (dedupes, has_no_breaker) = (self.always(|it| it.dedupe.is_some()), self.always(|it| it.breaker.is_none()));
+        let (dedupes, has_no_breaker) =
+            (self.always(|it| it.dedupe.is_some()), self.always(|it| it.breaker.or(it.key_breaker).is_none()));
         let batch = self.deploys.iter().filter_map(|it| it.batch).max().unwrap_or(1);
         let (mut excuses, mut by_subject) = (Excuses::new(self.faults, batch), BTreeMap::<_, Vec<&Run>>::new());
         for (at, (entry, history)) in self.entries.iter().zip(histories).enumerate() {
@@ -138,7 +152,8 @@ impl Ledger<'_> {
     /// No entry starts before each earlier one of its key has first succeeded. A cursor has one key.
     fn order(&self, histories: &[History<'_>]) -> Vec<String> {
         let (mut last_of_key, mut broken) = (HashMap::new(), Vec::new());
-        let keeps_order = self.always(|it| it.ordered || it.cursor);
+        let keeps_order = self.always(|it| (it.ordered && it.debounce.is_none()) || it.cursor)
+            || self.always(|it| it.debounce.is_some());
         for (at, (entry, history)) in self.entries.iter().zip(histories).enumerate().filter(|_| keeps_order) {
             let key = (!self.deploys[0].cursor).then_some(entry.key);
             if let (Some(first), Some((earlier, ended))) = (history.runs.first(), last_of_key.get(&key))
@@ -173,6 +188,49 @@ impl Ledger<'_> {
         let wrong = events.into_iter().filter(is_wrong);
         wrong
             .map(|(event, [outputs, entries])| format!("event {event} has {outputs} outputs of {entries} entries"))
+            .collect()
+    }
+
+    /// No limit is passed, except by the runs of an entry whose process was frozen or cut off.
+    fn limits(&self, histories: &[History<'_>]) -> Vec<String> {
+        let excuses = Excuses::new(self.faults, 1);
+        let is_sound = |history: &History<'_>| {
+            history.runs.iter().all(|run| !excuses.was_struck(run) && excuses.woke_for(run).is_none())
+        };
+        let mut by_key = BTreeMap::<_, Vec<&Run>>::new();
+        for (entry, history) in self.entries.iter().zip(histories).filter(|(_, history)| is_sound(history)) {
+            by_key.entry(entry.key).or_default().extend(&history.runs);
+        }
+        let loosest = |limit: fn(&Setup) -> Option<usize>| {
+            self.deploys.iter().map(|it| limit(it).unwrap_or(usize::MAX)).max().unwrap()
+        };
+        let mut found = vec![(
+            "runs at once".to_owned(),
+            most_at_once(by_key.values().flatten().copied()),
+            loosest(|it| it.total_concurrency.map(|runs| runs * it.batch.unwrap_or(1))),
+        )];
+        for (key, runs) in &by_key {
+            found.push((
+                format!("runs at once of key {key}"),
+                most_at_once(runs.iter().copied()),
+                loosest(|it| it.key_concurrency.or(it.debounce.map(|_| 1))),
+            ));
+            // A batch's entries have their starts before it begins.
+            let bound = |it: &Setup| {
+                it.key_rate
+                    .filter(|_| it.batch.is_none())
+                    .map(|runs| (runs + runs / 20 + 1) as usize + LATE_STARTS_OF_A_KEY)
+            };
+            found.push((
+                format!("starts in a second of key {key}"),
+                most_starts_within(runs.iter().copied(), SECOND),
+                loosest(bound),
+            ));
+        }
+        found
+            .into_iter()
+            .filter(|(_, most, limit)| most > limit)
+            .map(|(what, most, limit)| format!("{most} {what}, at a limit of {limit}"))
             .collect()
     }
 

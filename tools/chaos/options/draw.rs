@@ -14,7 +14,7 @@ fn sometimes<T>(rng: &mut Rng, one_in: u8, value: T) -> Option<T> {
 }
 
 /// Each draws one option anew. `runs` is a rate at which the workers just keep up.
-const CHANGES: [fn(&mut Setup, &mut Rng, u32); 10] = [
+const CHANGES: [fn(&mut Setup, &mut Rng, u32); 15] = [
     |it, rng, _| (it.ordered, it.fair) = [(false, false), (true, false), (true, false), (false, true)][rng.usize(..4)],
     |it, rng, _| it.dedupe = sometimes(rng, 2, HOUR),
     |it, rng, _| it.idle = SECOND * [1, 1, 5][rng.usize(..3)],
@@ -25,6 +25,11 @@ const CHANGES: [fn(&mut Setup, &mut Rng, u32); 10] = [
     |it, rng, _| it.batch = sometimes(rng, 4, 10),
     |it, rng, _| it.read_ahead = sometimes(rng, 5, 40),
     |it, rng, _| it.expire = sometimes(rng, 3, 1_000_000 * HOUR),
+    |it, rng, _| it.key_concurrency = sometimes(rng, 2, 2),
+    |it, rng, runs| it.key_rate = sometimes(rng, 3, runs / 5),
+    |it, rng, _| it.key_breaker = sometimes(rng, 3, 3),
+    |it, rng, _| it.debounce = sometimes(rng, 6, ms(100)),
+    |it, rng, _| it.total_concurrency = sometimes(rng, 4, 12),
 ];
 
 /// A combination of options that `build` accepts. What no deploy may change is drawn only here.
@@ -52,10 +57,18 @@ pub fn next_options(mut setup: Setup, rng: &mut Rng, runs: u32) -> Setup {
     without_conflicts(setup)
 }
 
+pub fn without_limits(setup: Setup) -> Setup {
+    Setup { key_concurrency: None, key_rate: None, key_breaker: None, debounce: None, total_concurrency: None, ..setup }
+}
+
 fn without_conflicts(mut setup: Setup) -> Setup {
     if setup.cursor || setup.noack {
         (setup.ordered, setup.fair, setup.breaker) = (false, false, None);
     }
+    if !setup.ordered && !setup.fair {
+        setup = Setup { total_concurrency: setup.total_concurrency.filter(|_| !setup.cursor), ..without_limits(setup) };
+    }
+    setup.key_concurrency = setup.key_concurrency.filter(|_| setup.debounce.is_none());
     if setup.cursor {
         (setup.partitions, setup.batch, setup.concurrency, setup.delay) = (None, None, 1, ms(20));
     }
@@ -107,6 +120,7 @@ pub fn entries(rng: &mut Rng, count: u64, may_have_poison: bool) -> Vec<Planned>
             40..50 => Fate::SucceedsAfter(2),
             50..60 => Fate::Defers("defer"),
             60 => Fate::Defers("throttle"),
+            61..64 => Fate::Defers("throttlekey"),
             _ => Fate::Good,
         };
         let sleep = match rng.u16(..1000) {

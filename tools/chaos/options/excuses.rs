@@ -31,7 +31,7 @@ impl<'a> Excuses<'a> {
 
     /// Whether a fault may have kept this run's outcome from Redis. A deploy, a graceful stop or a slow link alone
     /// excuses nothing.
-    fn was_struck(&self, run: &Run) -> bool {
+    pub fn was_struck(&self, run: &Run) -> bool {
         let mut settled = run.ended.map_or(Duration::MAX, |(ended, _)| ended + SETTLING);
         self.faults_of(run).any(|(_, fault)| {
             let met = fault.from <= settled && run.started <= fault.until;
@@ -47,11 +47,16 @@ impl<'a> Excuses<'a> {
         })
     }
 
-    /// A thread can be stopped between its lease check and the start of its run.
-    fn started_late(&mut self, run: &Run) -> bool {
+    /// Whether it has started while its process was frozen, or just after that.
+    pub fn woke_for(&self, run: &Run) -> Option<usize> {
         let woke =
             |fault: &Fault| fault.kind == Kind::Stop && (fault.from..fault.until + SETTLING).contains(&run.started);
-        let Some((at, _)) = self.faults_of(run).filter(|(_, fault)| woke(fault)).last() else { return false };
+        self.faults_of(run).filter(|(_, fault)| woke(fault)).last().map(|(at, _)| at)
+    }
+
+    /// A thread can be stopped between its lease check and the start of its run.
+    fn started_late(&mut self, run: &Run) -> bool {
+        let Some(at) = self.woke_for(run) else { return false };
         let excused = self.late_starts.entry(at).or_default();
         *excused += 1;
         *excused <= THREADS * self.batch

@@ -21,7 +21,9 @@ use crate::Plan;
 use crate::storm::{BEAT, Kind, Storm};
 
 /// Branches that only some runs reach, each with the text that shows it in the journal.
-pub const RARE_BRANCHES: [(&str, &str); 9] = [
+pub const RARE_BRANCHES: [(&str, &str); 11] = [
+    ("an open breaker of a key", "the breaker of its key has opened"),
+    ("a superseded entry", "Superseded {"),
     ("a takeover", "Claimed {"),
     ("a lost lease", "LeaseLost {"),
     ("a suspect that crashed", "kind: Crash"),
@@ -60,16 +62,26 @@ pub fn run(plan: Plan, version: Version) -> Vec<String> {
     let rate = (3 * plan.entries / 2 / (BEAT * plan.faults).as_secs().max(1)).max(200) as u32;
     let known = move |it: Setup| match version {
         Version::Current => it,
-        Version::Released => Setup { noack: false, has_output: false, batch: None, ..it },
+        Version::Released => Setup { noack: false, has_output: false, batch: None, ..draw::without_limits(it) },
         Version::Upgrading => {
             let (ordered, dedupe) = (plan.seed & 1 == 1 && !it.cursor, (plan.seed & 2 == 2).then_some(3600 * SECOND));
-            Setup { noack: false, has_output: false, batch: None, ordered, fair: it.fair && !ordered, dedupe, ..it }
+            Setup {
+                noack: false,
+                has_output: false,
+                batch: None,
+                ordered,
+                fair: it.fair && !ordered,
+                dedupe,
+                ..draw::without_limits(it)
+            }
         }
     };
     let (options, site) = (known(draw::first_options(&mut rng, rate)), Site::new(&rig.raw, rng.u8(..3) == 0));
     // A cursor runs one entry at a time, and waits out each retry.
     let count = if options.cursor { plan.entries / 4 } else { plan.entries };
     let mut entries = draw::entries(&mut rng, count.max(2 * FIRST_BURST as u64), !options.noack);
+    let is_new = |entry: &&mut Planned| version != Version::Current && entry.fate == Fate::Defers("throttlekey");
+    entries.iter_mut().filter(is_new).for_each(|entry| entry.fate = Fate::Good);
     let is_upgrade = version == Version::Upgrading;
     let held_back = if is_upgrade { options.clone() } else { hold_back(&mut rng, &options, &mut entries) };
     let trims = plan.seed.is_multiple_of(4) && !is_upgrade && !options.cursor && !options.noack;
@@ -115,7 +127,13 @@ pub fn run(plan: Plan, version: Version) -> Vec<String> {
     });
 
     let journal = storm.rig.journal.clone();
-    let has_settled = storm.wait_until(|| journal.successes().len(), || site.is_drained(partitions));
+    let has_settled = storm.wait_until(
+        || journal.successes().len(),
+        || {
+            site.close_key_breakers();
+            site.is_drained(partitions)
+        },
+    );
     broken.extend((!has_settled).then(|| "it has not settled".to_owned()));
     broken.extend(check_rest(&storm, "is idle"));
     if has_settled && !storm.wait_until(|| 0, || site.leftovers().is_empty()) {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use stream_runtime::Admin;
-use stream_runtime::admin::GroupStatus;
+use stream_runtime::admin::{GroupStatus, KeyWait};
 use stream_runtime_suite::raw::{Letter, Raw};
 use stream_runtime_suite::topology::Cluster;
 use stream_runtime_suite::wait::{block_on, until};
@@ -68,6 +68,17 @@ impl Site {
     /// How many losses the group has on record. Not all can be counted while a slot migrates.
     pub fn losses(&self, partitions: Option<u32>) -> Option<u64> {
         self.group(partitions).filter(|_| self.cluster.is_none()).map(|it| it.lost_unread + it.lost_pending)
+    }
+
+    /// A key that has only hopeless entries left looks like one whose service is down, so it takes an operator.
+    pub fn close_key_breakers(&self) {
+        _ = block_on(async {
+            let group = self.admin.group("orders", "workers").await?;
+            for waiting in group.waiting_keys().await?.iter().filter(|it| it.reason == KeyWait::BreakerOpen) {
+                group.clear_key_limit(&waiting.key).await?;
+            }
+            Ok::<_, stream_runtime::Error>(())
+        });
     }
 
     pub fn is_drained(&self, partitions: Option<u32>) -> bool {

@@ -41,7 +41,7 @@ impl Page {
         for (OrderQuestion { key, .. }, answer) in questions.iter().zip(answers) {
             for job in answer.followers.into_iter().map(|claimed| Job::claimed(partition, Lease::FROM_ROOM, claimed)) {
                 let mut keys = read_keys(&job);
-                keys.lane = Some(Arc::clone(key));
+                (keys.key, keys.is_ordered) = (Some(Arc::clone(key)), true);
                 followers.push(Job { keys: Some(keys), ..job });
             }
         }

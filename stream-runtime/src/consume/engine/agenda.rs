@@ -20,6 +20,7 @@ pub(crate) enum Wakeup {
     Crowded,
     Breaker,
     Admission(usize),
+    Slots(usize),
     Acks(usize),
     Settlements(usize),
     Renewal(usize),
@@ -39,11 +40,12 @@ impl Wakeup {
             Self::Empty => 4,
             Self::Crowded => 5,
             Self::Breaker => 6,
-            Self::Admission(partition) => 7 + 5 * partition,
-            Self::Acks(partition) => 8 + 5 * partition,
-            Self::Settlements(partition) => 9 + 5 * partition,
-            Self::Renewal(partition) => 10 + 5 * partition,
-            Self::Gate(partition) => 11 + 5 * partition,
+            Self::Admission(partition) => 7 + 6 * partition,
+            Self::Acks(partition) => 8 + 6 * partition,
+            Self::Settlements(partition) => 9 + 6 * partition,
+            Self::Renewal(partition) => 10 + 6 * partition,
+            Self::Slots(partition) => 11 + 6 * partition,
+            Self::Gate(partition) => 12 + 6 * partition,
         }
     }
 }

@@ -10,6 +10,7 @@ use rustc_hash::FxHashSet;
 use super::agenda::{Agenda, Move, Wakeup};
 use super::breaker::{Breaker, Duty, Evidence};
 use super::job::{Job, JobId};
+use super::keys::KeyGate;
 use super::queue::Queue;
 use crate::options::Options;
 use crate::retry::verdict::{Verdict, WaitCause};
@@ -51,6 +52,7 @@ pub(crate) struct Gate {
     is_stopping: bool,
     is_throttled: bool,
     breaker: Breaker,
+    pub(crate) keys: KeyGate,
     /// Whether a worker needs a permit from a rate or a limit for each run.
     needs_permits: bool,
     /// The workers that wait for a permit.
@@ -63,6 +65,7 @@ impl Gate {
     pub(super) fn new(options: &Options, partitions: usize) -> Self {
         Self {
             breaker: Breaker::new(options.breaker),
+            keys: KeyGate::new(options, partitions),
             needs_permits: options.needs_permits(),
 
             batch: options.batch.unwrap_or(1),

@@ -7,7 +7,7 @@ use crate::entry::{DeadLetter, DeadReason, Entry};
 use crate::handler::Attempt;
 use crate::handler::callable::DecodedAhead;
 use crate::retry::verdict::{self, FailureRecord};
-use crate::store::{Claimed, Completion, EntryRef, Lease, WaitingEntry};
+use crate::store::{Claimed, Completion, EntryRef, KeyNews, Lease, Slot, WaitingEntry};
 
 /// Identifies an entry among all that one handler reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -16,13 +16,18 @@ pub(crate) struct JobId {
     pub(crate) entry_ref: EntryRef,
 }
 
-/// An entry's keys, for a handler with `dedupe`, `order_by` or `fair_by`.
+/// An entry's keys, for a handler with `dedupe` or a key.
 #[derive(Default)]
 pub(crate) struct JobKeys {
     /// Set while the entry is the one that may run for this key.
     pub(crate) idempotency: Option<String>,
-    /// Its `order_by` key, or its `fair_by` key once it is set aside.
-    pub(crate) lane: Option<Arc<str>>,
+    /// The key of `key`, `order_by` or `fair_by`.
+    pub(crate) key: Option<Arc<str>>,
+    /// Whether it has a place in that key's order.
+    pub(crate) is_ordered: bool,
+    pub(crate) slot: Option<Slot>,
+    /// What its settlement has to tell Redis first.
+    pub(crate) news: Option<KeyNews>,
     pub(crate) decoded: DecodedAhead,
 }
 
@@ -79,7 +84,16 @@ impl Job {
     }
 
     pub(crate) fn lane(&self) -> Option<&Arc<str>> {
-        self.keys.as_ref()?.lane.as_ref()
+        self.keys.as_ref().filter(|keys| keys.is_ordered)?.key.as_ref()
+    }
+
+    pub(crate) fn key(&self) -> Option<&Arc<str>> {
+        self.keys.as_ref()?.key.as_ref()
+    }
+
+    #[inline]
+    pub(crate) fn slot(&self) -> Option<Slot> {
+        self.keys.as_ref()?.slot
     }
 
     #[inline]
@@ -90,7 +104,7 @@ impl Job {
     /// Whether its success has nothing to write or remove in Redis, beyond the acknowledgement.
     #[inline]
     pub(crate) fn has_no_records(&self) -> bool {
-        !self.lease.is_in_room && self.record.is_none() && self.idempotency_key().is_none()
+        !self.lease.is_in_room && self.record.is_none() && self.idempotency_key().is_none() && self.slot().is_none()
     }
 
     /// For the waiting room, where it stays ours unless it is given a wait.

@@ -19,6 +19,7 @@ use crate::{Entry, EntryId, Options};
 pub(crate) enum Borrower {
     Worker(usize),
     Admission(usize),
+    Slots(usize),
     Settler(usize),
     SettlerOfRefusals(usize),
 }

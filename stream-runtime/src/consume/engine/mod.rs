@@ -16,6 +16,7 @@ mod gate;
 mod idle;
 mod intake;
 mod job;
+mod keys;
 mod lanes;
 mod ledger;
 mod pace;
@@ -39,6 +40,7 @@ pub(super) use self::idle::{ConnectedSince, allows_takeover, renewal_timeout, sa
 pub(super) use self::intake::{Grant, Taker};
 use self::intake::{Intake, Load};
 pub(super) use self::job::{Job, JobId, JobKeys};
+pub(super) use self::keys::KeyEvidence;
 use self::lanes::{Lanes, MAX_FOLLOWERS};
 pub(super) use self::ledger::Borrower;
 use self::ledger::{Ledger, Start};
@@ -52,7 +54,7 @@ pub(super) use self::turns::weight;
 use crate::entry::EntryId;
 use crate::options::Options;
 use crate::retry::verdict::{Verdict, WaitCause};
-use crate::store::{ConsumerRole, OrderQuestion, SCRIPT_BYTES, Terms};
+use crate::store::{ConsumerRole, KeyNews, OrderQuestion, SCRIPT_BYTES, Terms};
 
 /// A process that finishes more entries than this in a second gets through a backlog about as fast as it could set it
 /// aside.
@@ -148,6 +150,7 @@ impl Engine {
     #[inline]
     fn enqueue(&mut self, job: Job) {
         let (partition, is_breaker_open) = (job.id.partition, self.gate.breaker().is_open());
+        let needs_slot = self.gate.keys.applies_to(partition);
         if is_breaker_open && self.queue.ready().is_empty() {
             self.agenda.wake(Wakeup::Breaker);
         }
@@ -156,8 +159,12 @@ impl Engine {
             self.agenda.push(Move::Release { id: job.id, is_finished: false });
         } else if self.gate.is_halted(partition) && self.hands_back() {
             self.agenda.hand_back([job], WaitCause::Halted);
-        } else if (self.terms.keeps_order || self.options.dedupe.is_some()) && job.keys.is_none() {
+        } else if (self.terms.keeps_order || self.options.dedupe.is_some() || needs_slot) && job.keys.is_none() {
             self.lanes.await_admission(job, &mut self.agenda);
+        } else if needs_slot && self.gate.keys.is_suspended(&job) {
+            self.agenda.hand_back([job], WaitCause::KeyLimit);
+        } else if needs_slot && job.key().is_some() && job.slot().is_none() {
+            self.gate.keys.await_check(job, &mut self.agenda);
         } else {
             if is_breaker_open && !job.runs_alone && !job.is_suspect() {
                 self.gate.pass_over_queued(&mut self.queue, &mut self.agenda);
@@ -195,6 +202,7 @@ impl Engine {
     fn release(&mut self, id: JobId, is_finished: bool) {
         let Some((chain, redelivery)) = self.ledger.release(id) else { return };
         self.queue.end_suspect_run(id, &mut self.agenda);
+        self.gate.keys.note_released(id);
         if self.gate.breaker().is_open() {
             self.gate.weigh(id, Evidence::None, &mut self.agenda);
         }
@@ -219,6 +227,7 @@ impl Engine {
                 self.running -= forgotten.len();
             }
             Borrower::Admission(_) => self.lanes.end_admission(forgotten.len()),
+            Borrower::Slots(_) => self.gate.keys.end_check(forgotten.len()),
             Borrower::Settler(_) | Borrower::SettlerOfRefusals(_) => {}
         }
         for id in forgotten {
@@ -239,15 +248,21 @@ impl Engine {
         let load = Load {
             held: self.ledger.len(),
             bytes: self.ledger.bytes(),
-            before_run: self.lanes.unadmitted()
+            before_run: self.unadmitted()
                 + self.lanes.followers().saturating_sub(MAX_FOLLOWERS)
                 + self.queue.ready().len(),
             running: self.running,
-            blocked: self.lanes.blocked(),
+            blocked: self.lanes.blocked().max(self.gate.keys.blocked),
             started_in_turns: self.turns.any_sets_aside().then(|| self.queue.started_lately()),
             most_at_gate: self.most_at_gate(),
         };
         self.intake.free_room(&load, &self.pace, now)
+    }
+
+    /// How many entries wait for Redis to say whether they may run.
+    #[inline]
+    fn unadmitted(&self) -> usize {
+        self.lanes.unadmitted() + self.gate.keys.unchecked()
     }
 
     #[inline]
@@ -258,7 +273,7 @@ impl Engine {
     }
 
     fn room_for_passing(&self) -> usize {
-        let unadmitted = if self.gate.breaker().is_open() { 0 } else { self.lanes.unadmitted() };
+        let unadmitted = if self.gate.breaker().is_open() { 0 } else { self.unadmitted() };
         let passing = self.ledger.len().saturating_sub(unadmitted + self.queue.ready().len() + self.running);
         self.intake.room_for_passing(self.ledger.len(), passing, &self.pace)
     }
@@ -280,7 +295,9 @@ impl Engine {
             false => 0,
         };
         let is_for_passing = is_reader && most_passing > 0;
-        let is_in_line = is_open && !is_for_passing && !(is_reader && self.lanes.holds_reader());
+        let is_in_line = is_open
+            && !is_for_passing
+            && !(is_reader && (self.lanes.holds_reader() || self.turns.is_full(taker.partition)));
         let free = match is_for_passing {
             true if is_open && !self.turns.is_full(taker.partition) => self.room_for_passing().min(most_passing),
             false if is_in_line && self.intake.is_next(taker) => self.free_room(now),
@@ -333,13 +350,13 @@ impl Engine {
         let next_trial = jobs.last().map(|(_, job)| job.id).filter(|_| self.gate.breaker().is_open());
         for (key, job) in jobs {
             let Some(job) = self.ledger.hold(job, asked, now) else { continue };
-            let busy = self.lanes.unadmitted() + self.queue.ready().len() + self.running;
+            let busy = self.unadmitted() + self.queue.ready().len() + self.running;
             let can_start = busy < self.options.concurrency && !self.gate.holds_runs_back();
-            if can_start || Some(job.id) == next_trial || !self.options.fair_by {
+            if can_start || Some(job.id) == next_trial || !self.options.takes_turns() {
                 self.route(Move::Queue(job));
             } else {
                 self.turns.count_one_more(job.id.partition, job.entry.size());
-                let keys = Some(Box::new(JobKeys { lane: Some(key), ..JobKeys::default() }));
+                let keys = Some(Box::new(JobKeys { key: Some(key), ..JobKeys::default() }));
                 self.route(Move::Settle(Job { keys, ..job }, Verdict::hand_back(WaitCause::Turn)));
             }
         }
@@ -350,7 +367,9 @@ impl Engine {
 
     /// Decides anew where to set entries aside, and returns the partitions whose entries Redis should count.
     pub(super) fn poll_turns(&mut self, now: Instant) -> Vec<usize> {
-        let are_runs_slow = self.options.needs_permits() || !self.pace.are_runs_tiny();
+        // Keys take turns one entry at a time, which would leave batches empty.
+        let are_runs_slow =
+            self.options.batch.is_none() && (self.options.needs_permits() || !self.pace.are_runs_tiny());
         self.agenda.wake(Wakeup::Room);
         self.turns.decide(are_runs_slow && self.pace.ended_a_second(now) < FASTER_THAN_SETTING_ASIDE, now)
     }
@@ -380,7 +399,10 @@ impl Engine {
         let room = (self.options.read_ahead.unwrap_or(usize::MAX) / 2)
             .saturating_sub(self.ledger.len() + self.intake.reserved());
         let bytes = (self.options.read_ahead_bytes / 2).saturating_sub(self.ledger.bytes()).min(SCRIPT_BYTES);
-        (self.lanes.questions(partition, page, room, self.pace.entries_of_one_key()), bytes)
+        // A key at its limit sends its followers back to Redis each time.
+        let of_one_key =
+            self.pace.entries_of_one_key().min(if self.gate.keys.applies_to(partition) { 16 } else { usize::MAX });
+        (self.lanes.questions(partition, page, room, of_one_key), bytes)
     }
 
     /// Holds the entries that came back with the answers, and adds them to the page.
@@ -423,6 +445,47 @@ impl Engine {
         self.lanes.spill(self.ledger.bytes(), has_idle_worker, &mut self.agenda);
         self.make_later_moves();
         self.agenda.wake(Wakeup::Room);
+    }
+}
+
+/// The limits of each key.
+impl Engine {
+    pub(super) fn poll_slots(&mut self, partition: usize, most: usize) -> Option<Vec<Job>> {
+        let page = self.gate.keys.take_page(partition, most)?;
+        self.ledger.borrowed_by(Borrower::Slots(partition)).extend(page.iter().map(|job| job.id));
+        Some(page)
+    }
+
+    /// Takes each entry with its slot, or with the verdict that it gets in place of a run.
+    pub(super) fn handle_slots(&mut self, partition: usize, Page(entries): Page, now: Instant) {
+        let blocked = entries.iter().filter(|(_, verdict)| verdict.is_some()).count();
+        self.gate.keys.end_check(std::mem::take(self.ledger.borrowed_by(Borrower::Slots(partition))).len());
+        for (job, verdict) in entries {
+            self.gate.keys.note_checked(&job);
+            match verdict {
+                Some(verdict) if !self.gate.is_closed(partition) => self.route(Move::Settle(job, verdict)),
+                _ => self.route(Move::Queue(job)),
+            }
+        }
+        self.gate.keys.blocked = if self.ledger.len() < MAX_FOLLOWERS { blocked } else { 0 };
+        self.agenda.wake(Wakeup::Worker);
+        self.offer_room(now);
+    }
+
+    /// Takes the end of a run. Returns what to tell Redis about its key, and whether a failure uses an attempt.
+    pub(super) fn handle_key_evidence(
+        &mut self,
+        job: &Job,
+        evidence: KeyEvidence,
+        now: Instant,
+    ) -> (Option<KeyNews>, bool) {
+        let (was_suspended, answer) = (self.gate.keys.is_suspended(job), self.gate.keys.weigh(job, evidence, now));
+        if !was_suspended && self.gate.keys.is_suspended(job) {
+            let stays = |other: &Job| other.keys.is_some() && other.key() != job.key();
+            self.queue.remove_all_but(stays).into_iter().for_each(|other| self.agenda.push(Move::Queue(other)));
+            self.make_later_moves();
+        }
+        answer
     }
 }
 

@@ -1,4 +1,4 @@
-//! `fair_by`: when to read on through a backlog, and set its entries aside in Redis until their key's turn.
+//! For a handler with a key: when to read on through a backlog, and set its entries aside in Redis until their key's turn.
 
 use std::time::{Duration, Instant};
 

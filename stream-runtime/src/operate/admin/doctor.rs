@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::GroupStatus;
+use super::{GroupStatus, KeyWait};
 use crate::store::{GroupRow, Partition, Replication, ServerFacts, Staged, StreamFacts};
 use crate::{EntryId, GateState};
 
@@ -178,6 +178,19 @@ pub(super) fn of_group(stream: &StreamFacts, row: &GroupRow, deleted: u64, statu
             let fix = "see the errors with `streamctl pending`; it closes after one success, or on `streamctl resume`";
             (Warning, "breaker_open", "its breaker is open, since one entry after another has failed".to_owned(), fix)
         }),
+        keys_that_are(status, KeyWait::BreakerOpen).map(|keys| {
+            let fix =
+                "see the errors with `streamctl pending`; each closes after one success, or on `streamctl key clear`";
+            (Warning, "key_breaker_open", format!("the breakers of these keys are open: {keys}"), fix)
+        }),
+        keys_that_are(status, KeyWait::Paused).map(|keys| {
+            (
+                Notice,
+                "key_paused",
+                format!("these keys are paused: {keys}"),
+                "run `streamctl key clear` when they may go on",
+            )
+        }),
         (status.dead > 0).then(|| {
             let fix = "see why with `streamctl dead list`, and then replay or purge them";
             (Notice, "dead_letters", "it has dead letters".to_owned(), fix)
@@ -187,6 +200,11 @@ pub(super) fn of_group(stream: &StreamFacts, row: &GroupRow, deleted: u64, statu
             .then(|| (Notice, "paused", "it is paused".to_owned(), "run `streamctl resume` when it may go on")),
     ];
     about(&subject(stream, row), diagnoses)
+}
+
+fn keys_that_are(status: &GroupStatus, reason: KeyWait) -> Option<String> {
+    let keys = Vec::from_iter(status.busiest_keys.iter().filter(|it| it.reason == reason).map(|it| &*it.key));
+    (!keys.is_empty()).then(|| keys.join(", "))
 }
 
 /// `standstill` is how long the group has been seen to read nothing, which is zero at the first look.

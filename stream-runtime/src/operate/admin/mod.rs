@@ -10,6 +10,7 @@ pub(crate) mod dead;
 mod doctor;
 pub(crate) mod filter;
 mod group;
+mod keys;
 mod overview;
 mod partitions;
 pub(crate) mod pending;
@@ -21,7 +22,6 @@ mod tail;
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
@@ -32,18 +32,20 @@ pub use self::dead::{ErrorCount, Letter, Progress, Removal};
 pub use self::doctor::{Finding, Severity};
 pub use self::filter::Filter;
 pub use self::group::GroupAdmin;
+pub use self::keys::KeyLimit;
 pub use self::partitions::PartitionStatus;
 pub use self::pending::{IdleSpread, PendingEntry, PendingState, Retried};
 use self::progress::Standstills;
 
 pub use self::schedule::{CronStatus, ScheduleAdmin, ScheduledMessage};
-pub use self::status::{ConsumerStatus, GroupStatus, KeyCount, Overview, StagedOutputs, StreamStatus};
+pub use self::status::{ConsumerStatus, GroupStatus, Overview, StagedOutputs, StreamStatus};
 pub use self::tail::StreamEntry;
 use crate::Error;
 pub use crate::options::Retention;
-pub use crate::store::admin::Trimmed;
+pub use crate::store::admin::{KeyCount, KeyWait, Trimmed};
 use crate::store::partitions::{Partition, names};
 use crate::store::{ConnectOptions, Store, StreamFacts};
+use crate::support::text::millis;
 
 const MAX_STREAMS: usize = 5000;
 
@@ -129,7 +131,3 @@ impl<T> Pages<T> {
 }
 
 crate::support::text::debug_fields!(Pages<T> {});
-
-fn millis<S: serde::Serializer>(duration: &(impl Into<Option<Duration>> + Copy), to: S) -> Result<S::Ok, S::Error> {
-    serde::Serialize::serialize(&(*duration).into().map(|duration: Duration| duration.as_millis() as u64), to)
-}

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde::Serialize;
 
-use super::{GroupStatus, KeyCount, StagedOutputs, StreamStatus, doctor};
+use super::{GroupStatus, StagedOutputs, StreamStatus, doctor, keys};
 use crate::report::GateState;
 use crate::store::{BUSIEST_KEYS, Partition};
 
@@ -102,13 +102,7 @@ impl GroupStatus {
         self.gate = GateState::first_that_holds(|reason| [self.gate, other.gate].contains(&reason));
         self.throttled_for = self.throttled_for.max(other.throttled_for);
         self.set_aside += other.set_aside;
-        for KeyCount { key, entries } in other.busiest_keys {
-            match self.busiest_keys.iter_mut().find(|known| known.key == key) {
-                Some(known) => known.entries += entries,
-                None => self.busiest_keys.push(KeyCount { key, entries }),
-            }
-        }
-        self.busiest_keys.sort_by_key(|count| std::cmp::Reverse(count.entries));
+        self.busiest_keys = keys::merged([&self.busiest_keys[..], &other.busiest_keys].concat());
         self.busiest_keys.truncate(BUSIEST_KEYS);
         self.partitions.extend(other.partitions);
         self.partitions.sort_by_key(|partition| partition.partition);

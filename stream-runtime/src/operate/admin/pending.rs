@@ -34,7 +34,7 @@ pub enum PendingState {
     Waiting,
     /// Its handler has deferred it. That is no failure.
     Deferred,
-    /// `fair_by` has set it aside until its key's turn. It has not run yet.
+    /// It is set aside until its key has its turn, and room under its limits.
     SetAside,
 }
 
@@ -73,7 +73,7 @@ pub struct PendingEntry {
     pub last_error: Option<String>,
     /// What it waits for.
     pub state: PendingState,
-    /// Why it waits: `retry`, `deferred`, `replay`, `turn`, `behind_key`, `behind_copy`, `breaker`, `halted`, `interrupted`,
+    /// Why it waits: `retry`, `deferred`, `replay`, `turn`, `key_limit`, `behind_key`, `behind_copy`, `breaker`, `halted`, `interrupted`,
     /// `surplus` or `outage`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cause: Option<String>,
@@ -164,7 +164,7 @@ async fn describe(store: &GroupStore, rows: Vec<Pending>) -> Result<Vec<PendingE
             }),
             state: match cause.as_deref() {
                 _ if owner != WAITING => PendingState::Held,
-                Some("turn") => PendingState::SetAside,
+                Some("turn" | "key_limit") => PendingState::SetAside,
                 _ if failures.deferred => PendingState::Deferred,
                 _ => PendingState::Waiting,
             },

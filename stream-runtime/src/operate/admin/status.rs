@@ -7,10 +7,10 @@ use serde::Serialize;
 
 use super::cursor::CursorStatus;
 use super::doctor::{self, Finding};
-use super::millis;
 use super::partitions::{self, PartitionStatus};
 use super::progress::Reading;
 use super::schedule::CronStatus;
+use super::{KeyCount, millis};
 use crate::report::GateState;
 use crate::store::{
     CursorFacts, Figures, GateFacts, GroupFacts, GroupRow, GroupStore, Keys, Partition, RECOVERY, Result, Staged,
@@ -74,9 +74,9 @@ pub struct GroupStatus {
     pub pending: u64,
     /// Entries that wait for a retry, or are deferred.
     pub waiting: u64,
-    /// Entries that `fair_by` has set aside until their key's turn.
+    /// Entries that are set aside until their key has its turn, and room under its limits.
     pub set_aside: u64,
-    /// The ten `fair_by` keys with the most entries set aside, the busiest first.
+    /// The ten keys with the most entries waiting, the busiest first.
     pub busiest_keys: Vec<KeyCount>,
     /// Entries in its dead-letter stream.
     pub dead: u64,
@@ -159,16 +159,6 @@ impl StagedOutputs {
         list.sort_by_key(|outputs| std::cmp::Reverse(outputs.oldest));
         list.truncate(10);
     }
-}
-
-/// How many entries of one `fair_by` key are set aside.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct KeyCount {
-    /// The key, or its first 200 bytes.
-    pub key: String,
-    /// How many entries.
-    pub entries: u64,
 }
 
 /// One process in a group.
@@ -256,7 +246,7 @@ async fn of_group(store: &Store, stream: &StreamFacts, row: &GroupRow) -> Result
         set_aside,
         gate: gate_state(facts.paused, &gate),
         throttled_for: Some(gate.throttled_for).filter(|left| !left.is_zero()),
-        busiest_keys: gate.busiest_keys.into_iter().map(|(key, entries)| KeyCount { key, entries }).collect(),
+        busiest_keys: gate.busiest_keys,
         dead,
         replaying: facts.replaying,
         lost_unread: facts.lost_unread,

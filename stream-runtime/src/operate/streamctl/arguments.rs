@@ -138,6 +138,9 @@ pub(crate) enum Command {
         #[command(flatten)]
         of: Group,
     },
+    /// List the keys that wait, or limit one
+    #[command(subcommand)]
+    Key(crate::key::Key),
     /// Reset or remove a saved cursor
     #[command(subcommand)]
     Cursor(Cursor),

@@ -5,6 +5,7 @@ mod arguments;
 mod dead;
 mod entry;
 mod entry_file;
+mod key;
 mod output;
 mod pending;
 mod publish;
@@ -90,6 +91,7 @@ async fn run(Arguments { connection, json, command }: Arguments) -> Result<bool>
             group(&of).await?.clear_losses().await?;
             out.json_or_text(&serde_json::json!({ "done": true }), "Its losses are forgotten.").map(|()| true)
         }
+        Command::Key(command) => key::run(&connect().await?, command, out).await,
         Command::Cursor(command) => repair::cursor(&connect().await?, command, out).await,
         Command::Scheduled(command) => schedule::scheduled(&connect().await?, command, out).await,
         Command::Cron(command) => schedule::cron(&connect().await?, command, out).await,

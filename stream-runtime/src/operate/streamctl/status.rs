@@ -79,9 +79,11 @@ fn print(report: Report, in_detail: bool, out: Output) -> Result<bool> {
             ))?;
         }
         for GroupStatus { group, set_aside, busiest_keys, .. } in stream.groups.iter().filter(|it| it.set_aside > 0) {
-            out.line(format_args!("{}: {set_aside} entries are set aside until their key's turn", escaped(group)))?;
-            let keys = busiest_keys.iter().take(if in_detail { usize::MAX } else { 3 });
-            out.table(["KEY", "#SET ASIDE"], keys.map(|count| [count.key.clone(), count.entries.to_string()]))?;
+            out.line(format_args!("{}: {set_aside} entries are set aside for their keys", escaped(group)))?;
+            crate::key::print_waiting(
+                &busiest_keys[..busiest_keys.len().min(if in_detail { usize::MAX } else { 3 })],
+                out,
+            )?;
         }
         if in_detail {
             details(stream, out)?;

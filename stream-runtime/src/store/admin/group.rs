@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use super::keys::KeyCount;
 use crate::entry::{Entry, EntryId};
 use crate::retry::verdict::FailureRecord;
 use crate::store::Result;
 use crate::store::group::{EntryRef, GroupStore, Lane};
 use crate::store::keys;
-use crate::store::reply::{Flat, PackedFields, command, replies};
+use crate::store::reply::{PackedFields, command, replies};
 use crate::store::script::scripts;
 
 /// How many of the oldest pending entries are checked for being still there.
@@ -59,7 +60,7 @@ pub(crate) struct GateFacts {
     /// What a worker has just recorded with [`GroupStore::record_wait`].
     pub(crate) wait_reason: String,
     pub(crate) is_breaker_open: bool,
-    pub(crate) busiest_keys: Vec<(String, u64)>,
+    pub(crate) busiest_keys: Vec<KeyCount>,
 }
 
 /// What the waiting room has about an entry.
@@ -92,8 +93,7 @@ replies! {
 scripts! { impl GroupStore;
     fn read_group(sample: usize, default_dead: &str) -> GroupFacts
         = "admin/inspect_group" with pending, room, terms [paused, ownership, staged, old_replays, throttle, gate, breaker, lanes];
-    fn read_gate() -> (Option<String>, Option<String>, bool, Flat<(String, u64)>)
-        = "admin/inspect_gate" with pending, room [gate, breaker];
+    fn read_gate() -> (Option<String>, Option<String>, bool) = "admin/inspect_gate" [gate, breaker];
     pub(crate) fn records(entries: &[EntryRef]) -> Vec<Option<RoomRecord>> = "admin/read_records" with pending, room [old_failures];
     /// Returns the word that says what it has done.
     pub(crate) fn retry_now(id: EntryId, is_forced: bool) -> String = "admin/retry_now" with pending, room, terms;
@@ -105,10 +105,8 @@ impl GroupStore {
     }
 
     pub(crate) async fn inspect_gate(&self) -> Result<GateFacts> {
-        let (limit, reason, is_breaker_open, Flat(lanes)) = self.read_gate().await?;
-        let mut busiest_keys =
-            Vec::from_iter(lanes.iter().filter_map(|(lane, count)| Some((Lane::key_in(lane)?, *count))));
-        busiest_keys.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
+        let ((limit, reason, is_breaker_open), mut busiest_keys) =
+            tokio::try_join!(self.read_gate(), self.waiting_keys(64))?;
         busiest_keys.truncate(BUSIEST_KEYS);
         let (limit_throttle_key, mut throttled_for) = (limit.filter(|key| !key.is_empty()), Duration::ZERO);
         for key in limit_throttle_key.iter().chain([&self.keys.throttle]) {

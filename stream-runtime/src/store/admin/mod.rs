@@ -2,6 +2,7 @@
 
 mod figures;
 mod group;
+mod keys;
 mod letters;
 mod ranges;
 mod servers;
@@ -9,6 +10,7 @@ mod stream;
 
 pub(crate) use self::figures::{Figures, Survey};
 pub(crate) use self::group::{BUSIEST_KEYS, GateFacts, GroupFacts, RoomRecord};
+pub use self::keys::{KeyCount, KeyWait};
 pub(crate) use self::letters::{LetterAction, Removed};
 pub(crate) use self::servers::{Replication, ServerFacts};
 pub use self::stream::Trimmed;

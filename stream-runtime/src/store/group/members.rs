@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::GroupStore;
+use super::{GroupStore, KeyTerms};
 use crate::entry::EntryId;
 use crate::store::reply::command;
 use crate::store::script::{Argument, Call, scripts};
@@ -37,6 +37,7 @@ pub(crate) struct Terms {
     pub(crate) keeps_order: bool,
     /// For how long it remembers the idempotency key of a success.
     pub(crate) dedupe: Option<Duration>,
+    pub(crate) keys: KeyTerms,
 }
 
 impl Terms {
@@ -70,7 +71,7 @@ pub(crate) struct Joined {
 scripts! { impl GroupStore;
     fn create_missing(start: Position, settings: Settings<'_>) -> (bool, EntryId, Option<EntryId>)
         = "group/join" with pending, room, terms;
-    pub(crate) fn remove_stale_consumers() -> () = "group/remove_stale_consumers" with pending, room, terms [holders];
+    pub(crate) fn remove_stale_consumers() -> () = "group/remove_stale_consumers" with pending, room, terms [holders, shares];
     pub(crate) fn leave() -> () = "group/leave" with pending, room, terms;
     pub(crate) fn is_drained(is_noack: bool) -> bool = "group/is_drained" with pending, room [staged, old_replays];
     fn list_denied(keeps_order: bool) -> Vec<String> = "group/check_access" with pending, room, old_records, dedupe;

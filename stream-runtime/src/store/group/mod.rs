@@ -1,5 +1,6 @@
 //! The commands and scripts of a consumer group, on one stream.
 
+pub(super) mod key_limits;
 mod keyed;
 mod members;
 pub(super) mod outputs;
@@ -13,6 +14,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU16;
 
+pub(crate) use self::key_limits::{KeyCheck, KeyNews, KeyTerms, Slot};
 pub(crate) use self::keyed::{DedupeCheck, OrderAnswer, OrderCheck, OrderQuestion, Ownership, OwnershipRequest};
 pub(super) use self::members::Settings;
 pub(crate) use self::members::{Position, Terms};
@@ -121,7 +123,7 @@ impl GroupStore {
         &self.names[role as usize]
     }
 
-    pub(super) fn process(&self) -> &str {
+    pub(crate) fn process(&self) -> &str {
         self.name(ConsumerRole::Reader)
     }
 

@@ -28,7 +28,7 @@ pub(crate) enum Lane<'a> {
 
 impl Lane<'_> {
     /// No name begins with another.
-    pub(super) fn name(self) -> String {
+    pub(in crate::store) fn name(self) -> String {
         let (kind, key) = match self {
             Self::InOrder(key) => ('k', key),
             Self::InTurns(key) => ('t', key),
@@ -67,13 +67,24 @@ pub(crate) struct WaitingEntry<'a> {
     /// Without these, it keeps those that it has.
     pub(crate) record: Option<&'a FailureRecord>,
     pub(crate) lane: Option<Lane<'a>>,
+    /// Its key, if a newer entry of that supersedes it.
+    pub(crate) debounced: Option<&'a str>,
     pub(crate) last_copy: LastCopy,
 }
 
 impl<'a> WaitingEntry<'a> {
     /// For an entry that is to stay ours.
     pub(crate) fn held(entry_ref: EntryRef, lease: Lease, entry: Option<&'a Entry>) -> Self {
-        Self { entry_ref, lease, entry, wait: None, record: None, lane: None, last_copy: LastCopy::default() }
+        Self {
+            entry_ref,
+            lease,
+            entry,
+            wait: None,
+            record: None,
+            lane: None,
+            debounced: None,
+            last_copy: LastCopy::default(),
+        }
     }
 
     /// What `wait.lua` unpacks. Writing to a `Vec` cannot fail.
@@ -96,6 +107,7 @@ impl<'a> WaitingEntry<'a> {
         for flag in [last_copy.is_surely_ours, last_copy.had_earlier_holder, last_copy.may_be_undone] {
             _ = encode::write_bool(&mut to, flag);
         }
+        _ = encode::write_str(&mut to, &self.debounced.map(|key| Lane::InTurns(key).name()).unwrap_or_default());
         Packed(to)
     }
 }
@@ -141,10 +153,10 @@ arguments! {
 
 scripts! {
     impl GroupStore;
-    fn enter(refs: List<'_, EntryRef>, entries: &[Packed]) -> Vec<LeaseStatus> = "group/wait" with pending, room, lookup, terms;
+    fn enter(refs: List<'_, EntryRef>, entries: &[Packed]) -> (Vec<LeaseStatus>, u64) = "group/wait" with pending, room, lookup, terms, keys;
     /// `connected_for` is how long Redis has been answering us, and `luck` a random fraction.
     pub(crate) fn take_due(most_bytes: usize, connected_for: Duration, most: usize, choice: Choice, luck: f64) -> TakenDue
-        = large "group/take_due" with pending, room, lookup, terms, hand_out [tried];
+        = large "group/take_due" with pending, room, lookup, terms, keys, hand_out, turns [tried];
     fn list_leases(skipped: usize, most: usize) -> Flat<(EntryRef, String, u64, Duration)> = "group/list_leases" with pending, room;
     /// If they are `unused`, their deliveries do not count. Returns how many it has ended.
     pub(crate) fn end_leases(unused: bool, leases: &[Pending]) -> usize = "group/end_leases" with pending, room, terms;
@@ -161,21 +173,25 @@ scripts! {
 impl GroupStore {
     /// An entry's status is [`LeaseStatus::Trimmed`] only if it has come without its fields.
     pub(crate) async fn wait(&self, entries: &[WaitingEntry<'_>]) -> Result<Vec<LeaseStatus>> {
-        let mut statuses = self.send_to_room(entries, false).await?;
+        Ok(self.wait_and_supersede(entries).await?.0)
+    }
+
+    /// Also returns how many entries a newer one of their key has superseded.
+    pub(crate) async fn wait_and_supersede(&self, entries: &[WaitingEntry<'_>]) -> Result<(Vec<LeaseStatus>, u64)> {
+        let (mut statuses, mut superseded) = self.send_to_room(entries, false).await?;
         let needs_our_copy =
             |at: &usize| statuses.get(*at) == Some(&LeaseStatus::Trimmed) && entries[*at].entry.is_some();
         let trimmed = Vec::from_iter((0..entries.len()).filter(needs_our_copy));
         if !trimmed.is_empty() {
             let again = self.send_to_room(&Vec::from_iter(trimmed.iter().map(|at| entries[*at])), true).await;
-            trimmed
-                .into_iter()
-                .zip(again.map_err(StoreError::in_doubt)?)
-                .for_each(|(at, status)| statuses[at] = status);
+            let (again, more) = again.map_err(StoreError::in_doubt)?;
+            superseded += more;
+            trimmed.into_iter().zip(again).for_each(|(at, status)| statuses[at] = status);
         }
-        Ok(statuses)
+        Ok((statuses, superseded))
     }
 
-    async fn send_to_room(&self, entries: &[WaitingEntry<'_>], with_copies: bool) -> Result<Vec<LeaseStatus>> {
+    async fn send_to_room(&self, entries: &[WaitingEntry<'_>], with_copies: bool) -> Result<(Vec<LeaseStatus>, u64)> {
         let packed = Vec::from_iter(entries.iter().map(|it| it.packed(self.name(it.lease.role), with_copies)));
         self.enter(List(&Vec::from_iter(entries.iter().map(|it| it.entry_ref))), &packed).await
     }

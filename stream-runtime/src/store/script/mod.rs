@@ -54,8 +54,16 @@ macro_rules! library {
     };
     (room, $call:ident, $it:ident) => {{
         let keys = &$it.keys;
-        $call.key(&[&keys.stream, &keys.times, &keys.records, &keys.copies, &keys.lanes, &keys.unlisted, &keys.losses])
+        $call.key(&[&keys.stream, &keys.times, &keys.records, &keys.copies]).key(&[
+            &keys.lanes,
+            &keys.unlisted,
+            &keys.losses,
+            &keys.slots,
+        ])
     }};
+    (keys, $call:ident, $it:ident) => {
+        $it.terms.keys.add_to($call.key(&[&$it.keys.key_states, &$it.keys.key_times, &$it.keys.key_limits]), $it)
+    };
     (old_records, $call:ident, $it:ident) => {
         $call.arg(&$it.keys.info).arg(&$it.keys.old_dedupe)
     };

@@ -13,7 +13,10 @@ use crate::store::reply::Reply;
 use crate::store::{Result, Store};
 
 pub(super) const HOUR: Duration = Duration::from_secs(3600);
-pub(super) const TERMS: Terms = Terms { idle: HOUR, has_leases: true, keeps_order: false, dedupe: None };
+const NO_KEY_LIMITS: crate::store::KeyTerms =
+    crate::store::KeyTerms { concurrency: None, rate: None, has_breaker: false, debounce: None, expire: None };
+pub(super) const TERMS: Terms =
+    Terms { idle: HOUR, has_leases: true, keeps_order: false, dedupe: None, keys: NO_KEY_LIMITS };
 pub(super) const DEDUPING: Terms = Terms { dedupe: Some(HOUR), ..TERMS };
 pub(super) const ORDERED: Terms = Terms { keeps_order: true, ..TERMS };
 pub(super) const PLENTY: usize = 1 << 20;

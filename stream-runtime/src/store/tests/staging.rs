@@ -2,7 +2,9 @@
 
 use super::rig::{DEDUPING, HOUR, NOW, Rig, entry_ref};
 use super::scheduling::scheduled;
+use crate::EntryId;
 use crate::codec::{Action, Message, Outputs};
+use crate::store::LastCopy;
 use crate::store::group::{Completion, OutputRules, RunStatus, RunWithOutputs};
 
 pub(super) fn outputs(messages: impl IntoIterator<Item = (&'static str, String)>) -> Outputs {

@@ -40,7 +40,12 @@ impl Cursor {
             stop,
             stream: ConsumedStream::new(handler, &store),
             checkpointer: Checkpointer::default(),
-            flow: Flow::new(handler, &context.limits, vec![store.clone()], |_| {}),
+            flow: Flow::new(
+                handler,
+                (&context.limits, |store| context.for_heartbeats(store)),
+                vec![store.clone()],
+                |_| {},
+            ),
             store: CursorStore(store),
             is_running: false.into(),
             runs: 0.into(),

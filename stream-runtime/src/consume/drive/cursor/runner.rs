@@ -288,7 +288,7 @@ impl Driver for Runner<'_> {
     }
 
     #[inline]
-    async fn pass_gate(&mut self, clock: &mut Instant) -> Result<(), End> {
+    async fn pass_gate(&mut self, _: &Job, clock: &mut Instant) -> Result<(), End> {
         let Cursor { handler, stop, checkpointer, flow, is_running, .. } = self.cursor;
         if !self.is_plain || handler.options.dedupe.is_some() {
             *clock = Instant::now();

@@ -7,6 +7,7 @@ use futures_util::future::OptionFuture;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::sleep_until;
 
+use super::demand::Demand;
 use super::line::{Admitted, Line, Share};
 use crate::consume::drive::outage::until_ok;
 use crate::handler::Handler;
@@ -25,6 +26,8 @@ pub(crate) struct Limiter {
     began_waiting_for_rate: Notify,
     /// Each of its handlers has a task for [`Self::drive`], and the one that holds this does the work.
     driver: tokio::sync::Mutex<()>,
+    /// For slots that Redis deals out.
+    pub(super) demand: Demand,
 }
 
 /// Lets one run start. Dropping it frees its slot.
@@ -55,17 +58,25 @@ impl Limiter {
 
     pub(super) fn new(limit: Limit, rate_key: String, throttle_key: Option<String>) -> Arc<Self> {
         let (line, began_waiting_for_rate) = (Mutex::new(Line::new(limit)), Notify::new());
-        Arc::new(Self { line, rate_key, throttle_key, began_waiting_for_rate, driver: Default::default() })
+        Arc::new(Self {
+            line,
+            rate_key,
+            throttle_key,
+            began_waiting_for_rate,
+            driver: Default::default(),
+            demand: Demand::default(),
+        })
     }
 
     /// Changes the line, and then lets every run through that may start.
-    fn with<T>(self: &Arc<Self>, change: impl FnOnce(&mut Line<Waiter>) -> T) -> T {
+    pub(super) fn with<T>(self: &Arc<Self>, change: impl FnOnce(&mut Line<Waiter>) -> T) -> T {
         let (mut line, now) = (lock(&self.line), Instant::now());
         let (was_waiting, result) = (line.waits_for_rate(), change(&mut line));
         let admitted = Vec::from_iter(std::iter::from_fn(|| line.poll_admitted(Waiter::is_closed, now)));
         if !was_waiting && line.waits_for_rate() {
             self.began_waiting_for_rate.notify_one();
         }
+        self.demand.note(line.usage());
         // A pass that nobody takes frees its slot, which takes the lock.
         drop(line);
         for Admitted { waiter, took_slot, expires } in admitted {

@@ -38,14 +38,17 @@ pub(super) struct Line<W> {
     arrivals: u64,
     /// The place of the latest run that was let through.
     served: u128,
-    free_slots: usize,
+    slots: usize,
+    taken: usize,
+    /// Slots that Redis has given are ours only until then.
+    slots_end: Option<Instant>,
     pub(super) allowance: Option<Allowance>,
 }
 
 impl<W> Line<W> {
     pub(super) fn new(limit: Limit) -> Self {
-        let (free_slots, allowance) = (limit.concurrency.unwrap_or(usize::MAX), limit.rate.map(Allowance::new));
-        Self { waiting: BTreeMap::new(), arrivals: 0, served: STEP, free_slots, allowance }
+        let (slots, allowance) = (limit.concurrency.unwrap_or(usize::MAX), limit.rate.map(Allowance::new));
+        Self { waiting: BTreeMap::new(), arrivals: 0, served: STEP, slots, taken: 0, slots_end: None, allowance }
     }
 
     /// A handler that was away for a moment keeps its share, but earns no more credit than one step.
@@ -65,17 +68,30 @@ impl<W> Line<W> {
     }
 
     pub(super) fn free_slot(&mut self) {
-        self.free_slots += 1;
+        self.taken -= 1;
+    }
+
+    pub(super) fn set_slots(&mut self, slots: usize, until: Option<Instant>) {
+        (self.slots, self.slots_end) = (slots, until.or(self.slots_end));
+    }
+
+    /// How many slots are taken or may be, and how many runs have or want one.
+    pub(super) fn usage(&self) -> (usize, usize) {
+        (self.slots.max(self.taken), self.taken + self.waiting.len())
+    }
+
+    pub(super) fn slots(&self) -> usize {
+        self.slots
     }
 
     pub(super) fn is_full(&self) -> bool {
-        self.free_slots == 0
+        self.taken >= self.slots
     }
 
     /// How many runs wait for nothing but a start time.
     fn ready(&self) -> usize {
         let with_slot = self.waiting.range(..(1, 0)).count();
-        with_slot + (self.waiting.len() - with_slot).min(self.free_slots)
+        with_slot + (self.waiting.len() - with_slot).min(self.slots.saturating_sub(self.taken))
     }
 
     pub(super) fn waits_for_rate(&self) -> bool {
@@ -87,14 +103,14 @@ impl<W> Line<W> {
         while self.waiting.first_key_value().is_some_and(|(_, waiter)| is_gone(waiter)) {
             self.waiting.pop_first();
         }
-        (self.ready() > 0).then_some(())?;
+        (self.ready() > 0 && self.slots_end.is_none_or(|end| now < end)).then_some(())?;
         let expires = match &mut self.allowance {
             Some(allowance) => Some(allowance.take(now)?),
             None => None,
         };
         let ((place, _), waiter) = self.waiting.pop_first()?;
         self.served = self.served.max(place);
-        self.free_slots -= usize::from(place > 0);
+        self.taken += usize::from(place > 0);
         Some(Admitted { waiter, took_slot: place > 0, expires })
     }
 

@@ -12,6 +12,7 @@ mod reader;
 mod recovery;
 mod settler;
 mod shared_engine;
+mod slots;
 mod sorting;
 mod sweep;
 #[cfg(test)]
@@ -43,6 +44,7 @@ fn tasks_of(partition: &Arc<Partition>) -> Vec<Task> {
     };
     tasks.push(Task::new("watcher", partition, watcher::watch).ending_at_stop());
     tasks.extend(partition.stream.tasks());
+    tasks.extend(partition.group.handler.options.has_key().then(|| Task::new("slots", partition, slots::take_slots)));
     if partition.store.terms.has_leases {
         tasks.extend([
             Task::new("admission", partition, admission::admit),
@@ -68,7 +70,7 @@ impl Consumer for GroupConsumer {
             upkeep::tasks(handler, self.partitions.iter().map(|partition| partition.store.clone()).collect());
         tasks.extend(self.partitions.iter().flat_map(tasks_of).chain(flow.tasks()));
         tasks.extend(handler.options.breaker.map(|_| Task::new("breaker", &self, trials::follow_breaker)));
-        tasks.extend(handler.options.fair_by.then(|| Task::new("turns", &self, turns::keep_turns)));
+        tasks.extend(handler.options.takes_turns().then(|| Task::new("turns", &self, turns::keep_turns)));
         tasks.push(Task::new("suspects", &self.group, worker::permit_suspects));
         tasks
     }
@@ -122,7 +124,13 @@ impl Consumer for GroupConsumer {
     }
 
     fn leave(&self) -> BoxFuture<'_, ()> {
-        Box::pin(async { _ = join_all(Vec::from_iter(self.partitions.iter().map(|it| it.store.leave()))).await })
+        let leave = async |partition: &Arc<Partition>| {
+            partition.store.leave().await?;
+            if self.group.handler.options.has_key() { partition.store.forget_keys().await } else { Ok(()) }
+        };
+        Box::pin(async move {
+            _ = tokio::join!(join_all(Vec::from_iter(self.partitions.iter().map(&leave))), self.group.flow.leave())
+        })
     }
 
     /// With NOACK, what a stop has left unfinished will not run again.

@@ -43,9 +43,12 @@ impl GroupConsumer {
             context: context.clone(),
             stop,
             engine,
-            flow: Flow::new(handler, &context.limits, stores.clone(), move |is_on| {
-                gated.with(|it| it.handle_throttle(is_on))
-            }),
+            flow: Flow::new(
+                handler,
+                (&context.limits, |store| context.for_heartbeats(store)),
+                stores.clone(),
+                move |is_on| gated.with(|it| it.handle_throttle(is_on)),
+            ),
             origins: streams.iter().map(origin).collect(),
             started_at: UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64,
             is_being_dealt: Default::default(),

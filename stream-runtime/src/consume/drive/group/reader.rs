@@ -198,7 +198,7 @@ impl<'a> Connection<'a> {
         }
         lock(reply_limit).received(received);
         self.has_backlog = received >= request.count;
-        if group.handler.options.fair_by {
+        if group.handler.options.takes_turns() {
             group.engine.with(|engine| engine.turns.handle_page(*index, self.has_backlog, Instant::now()));
         }
         Ok(())

@@ -32,6 +32,8 @@ pub(super) async fn recover(partition: &Partition) {
         migrating: None,
         repairing: None,
     };
+    partition.group.handler.reporter.until_started().await;
+    until_ok!(partition.group.handler, partition.store.unpark_after_deploy()).await;
     loop {
         until_ok!(partition.group.handler, async { recovery.step().await.inspect_err(|_| recovery.start_over()) })
             .await;

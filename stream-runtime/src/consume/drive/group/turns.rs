@@ -1,4 +1,4 @@
-//! For `fair_by`: keeps count of what is set aside.
+//! For keys that take turns: keeps count of what is set aside.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,15 +9,13 @@ use tokio::time::sleep_until;
 use super::partition::{Group, GroupConsumer};
 use crate::consume::engine::{Job, weight};
 use crate::handler::Handler;
-use crate::support::{next_tick, text};
+use crate::support::next_tick;
 
 const INTERVAL: Duration = Duration::from_millis(200);
-/// Longer keys that begin alike share their turns.
-const MAX_KEY_BYTES: usize = 200;
 
 /// Entries that cannot be decoded share one key, and become dead letters in its turns.
 pub(super) fn key_of(job: &Job, handler: &Handler) -> Arc<str> {
-    text::cut(handler.callable.lane(&job.entry).unwrap_or_default(), MAX_KEY_BYTES).into()
+    handler.callable.lane(&job.entry).unwrap_or_default().into()
 }
 
 pub(super) async fn keep_turns(consumer: Arc<GroupConsumer>) {

@@ -11,7 +11,7 @@ use crate::consume::drive::context::poll_interval;
 use crate::consume::drive::outage::until_ok;
 use crate::consume::engine::{BreakerNews, Wakeup};
 use crate::report::GateState;
-use crate::store::Result;
+use crate::store::{Polled, Result};
 use crate::support::next_tick;
 
 pub(super) async fn watch(partition: Arc<Partition>) {
@@ -23,7 +23,10 @@ pub(super) async fn watch(partition: Arc<Partition>) {
         handler.reporter.until_started().await;
         loop {
             let mut poll_and_clean_up = async || -> Result<()> {
-                poll(&partition).await?;
+                let polled = poll(&partition).await?;
+                if polled.has_key_records || polled.has_slots {
+                    store.forget_keys().await?;
+                }
                 if next_cleanup <= Instant::now() {
                     store.remove_stale_consumers().await?;
                     partition.stream.forget_old_records().await?;
@@ -44,11 +47,12 @@ pub(super) async fn watch(partition: Arc<Partition>) {
 /// Passes on what the poll finds. That also measures the round trip.
 pub(super) async fn poll(
     Partition { group, index, stream, due_time_changed, has_old_format, .. }: &Partition,
-) -> Result<()> {
+) -> Result<Polled> {
     let polled = stream.poll(&group.flow).await?;
     group.engine.with(|engine| {
         engine.pace.measured_round_trip(polled.round_trip);
         engine.handle_pause(*index, polled.is_paused);
+        engine.gate.keys.handle_poll(*index, polled.has_key_records);
         if polled.has_due_times {
             engine.turns.handle_due_times_seen(*index);
             due_time_changed.notify_one();
@@ -71,5 +75,5 @@ pub(super) async fn poll(
     if *index == 0 {
         group.handler.reporter.set_gate(GateState::Paused, polled.is_paused);
     }
-    Ok(())
+    Ok(polled)
 }

@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 
 use super::partition::{Group, GroupConsumer};
 use super::shared_engine::SharedEngine;
-use crate::consume::engine::{Borrower, Evidence, Finished, Job, JobId, NextRun, Wakeup};
+use crate::consume::engine::{Borrower, Evidence, Finished, Job, JobId, KeyEvidence, NextRun, Wakeup};
 use crate::consume::run::Driver;
 use crate::retry::verdict::{FailureRecord, Verdict, WaitCause};
+use crate::store::{KeyNews, Lane};
 use crate::support::OnDrop;
 
 /// Without `batch_wait`, how long a batch waits for a page that is already on its way.
@@ -101,6 +102,24 @@ impl Driver for Worker<'_> {
 
     async fn server_time(&mut self, job: &Job) -> Result<u64, Verdict> {
         self.consumer.partitions[job.id.partition].stream.server_time().await.map_err(|_| AFTER_OUTAGE)
+    }
+
+    #[inline]
+    async fn pass_gate(&mut self, job: &Job, clock: &mut Instant) -> Result<(), Verdict> {
+        let Some(key) = job.slot().filter(|slot| slot.has_rate).and(job.key()) else { return Ok(()) };
+        self.on_wait();
+        let reserved =
+            Box::pin(self.consumer.partitions[job.id.partition].store.reserve_key_start(Lane::InTurns(key))).await;
+        let wait = reserved.map_err(|_| AFTER_OUTAGE)?.ok_or(Verdict::hand_back(WaitCause::KeyLimit))?;
+        if !wait.is_zero() {
+            Box::pin(tokio::time::sleep(wait)).await;
+        }
+        *clock = Instant::now();
+        Ok(())
+    }
+
+    fn weigh_key(&mut self, job: &Job, evidence: KeyEvidence) -> (Option<KeyNews>, bool) {
+        self.consumer.group.engine.with(|engine| engine.handle_key_evidence(job, evidence, Instant::now()))
     }
 
     /// A run that waits leaves the thread free, so another worker can start the next entry.

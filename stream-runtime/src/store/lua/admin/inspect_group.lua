@@ -32,7 +32,7 @@ if first_unlisted and (not oldest or is_before(ref_in('', first_unlisted), oldes
 
 -- Format 1 has negative scores for what is set aside, and only a marker for what is behind its key.
 local markers, in_room = holder_counts()[WAITING] or 0, count('-inf', '+inf')
-local leased, set_aside = count(LEASED, TURN - 1), count(TURN, SET_ASIDE) + count('-inf', -1)
+local leased, set_aside = count(LEASED, TURN - 1), count(TURN, BEHIND_KEY - 1) + count('-inf', -1)
 local replaying = (read('XLEN', old_replays) or 0) + (read('ZLEXCOUNT', unlisted, '[r', '+') or 0)
 local recorded, lost = read('HMGET', info, 'dead', 'idle') or {}, read('HMGET', losses, 'unread', 'pending') or {}
 local owner = (read('HMGET', ownership, 'owner') or {})[1]

@@ -1,6 +1,6 @@
 -- Shows that this consumer is alive, deletes consumers that hold nothing and have been silent for twice their `idle`, and
 -- removes a sample of the records whose entries or consumers are gone.
-local holders, consumer, mode, idle = key(), ours.consumer, ours.mode, ours.idle
+local holders, shares, consumer, mode, idle = key(), key(), ours.consumer, ours.mode, ours.idle
 local has_consumer, deleted, has_consumer_without_terms = {}, 0, false
 -- The error of a missing group has no rows.
 for _, row in ipairs(redis.pcall('XINFO', 'CONSUMERS', main, group)) do
@@ -38,4 +38,9 @@ end
 leave_room(stale)
 for field, ref in pairs(as_table(redis.call('HRANDFIELD', holders, 64, 'WITHVALUES'))) do
   if not is_unsettled(ref) then redis.call('HDEL', holders, field) end
+end
+
+for _, process in ipairs(redis.call('HRANDFIELD', shares, 16)) do
+    local ends, lease = cmsgpack.unpack(redis.call('HMGET', shares, process)[1])
+    if ends + 2 * lease < now() then redis.call('HDEL', shares, process) end
 end

@@ -9,25 +9,12 @@ for at = 1, #freed, 2 do freed[at], freed[at + 1] = freed[at + 1] - BEHIND_KEY +
 pass_memory_limit()
 call_for(freed, {'ZADD', times})
 
--- Goes round the lanes whose turn has come, as often as it takes to fill the page.
-local function in_turns(most)
-  local refs = scored(TURN, SET_ASIDE - 1, most)
-  local heads, followers = #refs, {}
-  if heads == 0 or heads == most then return refs end
-  for at, record in ipairs(call_for(refs, {'HMGET', records})) do
-    local lane = select(4, open_record(record))
-    followers[at] = lane ~= '' and refs_in(lane, math.ceil(most / heads) - 1, refs[at]) or {}
-  end
-  for round = 1, math.ceil(most / heads) - 1 do
-    for at = 1, heads do refs[#refs + 1] = #refs < most and followers[at][round] or nil end
-  end
-  return refs
-end
+unpark(time)
 
 local refs = scored(LEASED, LEASED + time, count)
 for _, ref in ipairs(scored(DUE, DUE + time, count - #refs)) do refs[#refs + 1] = ref end
 -- The clock decides who gets the odd place, so that pages of one entry starve neither kind.
-for at, ref in ipairs(in_turns(math.max(count - #refs, math.floor((count + time % 2) / 2)))) do
+for at, ref in ipairs(in_turns(math.max(count - #refs, math.floor((count + time % 2) / 2)), luck)) do
   table.insert(refs, math.min(2 * at - time % 2, #refs + 1), ref)
 end
 refs = slice(refs, 1, math.min(count, #refs))
@@ -58,10 +45,10 @@ end
 
 if refs[1] and choice ~= '' then
   local has_ended = math.floor(score_of(refs[1]) / BAND) * BAND == LEASED
-  refs = has_ended and {refs[1]} or {choice == 'newest' and newest_untried() or random_due()}
+  refs = (has_ended or is_granted[refs[1]]) and {refs[1]} or {choice == 'newest' and newest_untried() or random_due()}
 end
 
-local abandoned, stale, leave, close_up = 0, {}, departures()
+local abandoned, stale, lane_of_leased = 0, {}, {}
 for at, record in ipairs(call_for(refs, {'HMGET', records})) do
   if bytes_left <= 0 then break end
   local ref, deliveries, owner, cause, lane, size, failures = refs[at], open_record(record)
@@ -73,16 +60,16 @@ for at, record in ipairs(call_for(refs, {'HMGET', records})) do
     append(stale, ref)
   elseif lease(consumer, ours.idle, ref, deliveries, cause, takes_turns(lane) and '' or lane, size, failures) then
     if owner ~= '' then abandoned = abandoned + 1 end
-    if takes_turns(lane) then leave(lane, ref) end
+    if takes_turns(lane) then lane_of_leased[ref] = lane end
   end
 end
+end_turns(lane_of_leased)
 local taken = finish_handing_out()
-close_up()
 leave_room(stale)
 
 local function wait_in(band)
-  local first = redis.call('ZRANGE', times, band, band + BAND - 1, 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')[2]
+  local first = redis.call('ZRANGE', times, band + 1, band + BAND - 1, 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')[2]
   return first and math.max(0, first - band - time) or math.huge
 end
-local wait = (freed[1] or scored(TURN, SET_ASIDE - 1, 1)[1]) and 0 or math.min(wait_in(DUE), wait_in(LEASED))
+local wait = (freed[1] or scored(TURN, SET_ASIDE - 1, 1)[1]) and 0 or math.min(wait_in(DUE), wait_in(LEASED), wait_in(SET_ASIDE))
 return {taken, abandoned, wait < math.huge and math.ceil(wait), scored('-inf', DUE - 1, 1)[1] and 1 or 0}

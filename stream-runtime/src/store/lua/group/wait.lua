@@ -1,6 +1,7 @@
 -- Puts entries that we hold into the waiting room, or changes what it has about them. One without a cause stays ours,
 -- under a lease in the room.
--- Returns for each entry 'held', 'lost' (another worker has it or has settled it), or 'trimmed' if it needs our copy.
+-- Returns {for each entry 'held', 'lost' (another worker has it or has settled it) or 'trimmed' if it needs our copy, how many
+--   entries a newer one of their key has superseded}.
 local keeps_order, refs = ours.mode == 'ordered', list()
 local has_room, stored = has_room_for_copies(), call_for(refs, {'HMGET', records})
 local statuses, new_records, new_copies, entries, markers = {}, {}, {}, {}, {}
@@ -14,9 +15,10 @@ local function copy_to_store(ref, sent)
   return sent ~= '' and sent or nil
 end
 
+local waiting, debounced = {}, {}
 for at, ref in ipairs(refs) do
-  local owner, deliveries, kept_deliveries, delay, cause, lane, failures, size, sent,
-        is_surely_ours, had_earlier_holder, may_be_undone = open(argument())
+    local owner, deliveries, kept_deliveries, delay, cause, lane, failures, size, sent,
+        is_surely_ours, had_earlier_holder, may_be_undone, debounced_key = open(argument())
   local old_deliveries, old_owner, old_cause, old_lane, old_size, old_failures = open_record(stored[at])
   local status = 'held'
   if old_owner ~= owner or old_deliveries ~= deliveries then
@@ -35,7 +37,9 @@ for at, ref in ipairs(refs) do
     if cause ~= '' and delay == 0 and failures == '' and not is_replay(ref) then score = due_in_stream_order(ref) end
     lane, failures = lane ~= '' and lane or old_lane, failures ~= '' and failures or old_failures
     append(append(new_records, ref), pack(kept_deliveries, cause == '' and owner or '', cause == '' and old_cause or cause, lane, old_size, failures))
-    append(entries, {ref, score, lane, old_lane})
+    append(entries, {ref, score, lane, old_lane, cause == 'key_limit' and delay > 0})
+        if cause ~= '' then append(waiting, ref) end
+        if cause ~= '' and debounced_key ~= '' and not is_replay(ref) then append(debounced, {ref, debounced_key}) end
   end
   statuses[at] = status
 end
@@ -44,6 +48,7 @@ end
 call_for(new_copies, {'HSET', copies})
 place(entries, keeps_order)
 call_for(new_records, {'HSET', records})
+release_slots(waiting)
 local marked = markers[1] and group_info(main, group) and call_for(markers, {'XCLAIM', main, group, WAITING, 0}, {'JUSTID'}) or {}
 if #marked < #markers then
   -- From Redis 7 on, the claim drops a trimmed entry from the pending list.
@@ -53,4 +58,25 @@ if #marked < #markers then
     if not has_marker[ref] then redis.call('ZADD', unlisted, 0, sortable(ref)) end
   end
 end
-return statuses
+
+-- Of each key only the newest entry waits, and its arrival puts the key's run off.
+local function supersede()
+    local names, superseded = {}, {}
+    for at, entry in ipairs(debounced) do names[at] = entry[2] end
+    local known = load_keys(names)
+    for _, entry in ipairs(debounced) do
+        local ref, it = entry[1], known[entry[2]]
+        if it.newest and is_before(ref, it.newest) then
+            append(superseded, ref)
+        elseif ref ~= it.newest then
+            local score = it.newest and score_of(it.newest)
+            if score and (score < LEASED or score >= TURN) then append(superseded, it.newest) end
+            it.newest, it.since, it.has_changed = ref, it.since or now(), true
+            it.due = math.min(now() + debounce, it.since + debounce_max)
+        end
+    end
+    save_keys(known)
+    complete(superseded)
+    return #superseded
+end
+return {statuses, debounced[1] and supersede() or 0}

@@ -2,10 +2,11 @@
 --
 -- A ref is an id, after "replay:" for a replayed letter. `lanes` lists the entries that have a key, by key and then by id.
 -- `unlisted` has those that are not in the stream's pending list.
-local main, times, records, copies, lanes, unlisted, losses = key(), key(), key(), key(), key(), key(), key()
+-- `slots` has the lane of each entry that may run under its key's limits, and those entries by that lane.
+local main, times, records, copies, lanes, unlisted, losses, slots = key(), key(), key(), key(), key(), key(), key(), key()
 
 -- A score is one of these bands plus a time or a turn. All lie in the far future, so that a worker of format 1 counts
--- these entries as scheduled, and never takes one.
+-- these entries as scheduled, and never takes one. A lane whose key has no room is parked: SET_ASIDE plus a time.
 local BAND = 2 ^ 43
 local DUE, LEASED, TURN, SET_ASIDE, BEHIND_KEY = BAND, 2 * BAND, 3 * BAND, 4 * BAND, 5 * BAND
 
@@ -90,6 +91,28 @@ local function wake(lane)
   end
 end
 
+-- Frees the slots that these entries have, and wakes their lanes.
+local function release_slots(refs)
+    if redis.call('EXISTS', slots) == 0 then return end
+    local gone, is_gone, names, updates = {}, {}, {}, {}
+    for at, lane in ipairs(call_for(refs, {'HMGET', slots})) do
+        if lane then
+            gone[#gone + 1], is_gone[refs[at]] = refs[at], true
+            if not is_gone[lane] then names[#names + 1], is_gone[lane] = lane, true end
+        end
+    end
+    for at, holders in ipairs(call_for(names, {'HMGET', slots})) do
+        local left = {}
+        for _, ref in ipairs(holders and open(holders) or {}) do
+            if not is_gone[ref] then left[#left + 1] = ref end
+        end
+        if left[1] then append(append(updates, names[at]), pack(left)) else gone[#gone + 1] = names[at] end
+    end
+    call_for(gone, {'HDEL', slots})
+    call_for(updates, {'HSET', slots})
+    for _, lane in ipairs(redis.call('EXISTS', lanes) == 1 and names or {}) do wake(lane) end
+end
+
 -- Collects entries that leave their lanes. The second function takes them out, and wakes the next of each lane.
 local function departures()
   local members, left, has_left = {}, {}, {}
@@ -103,7 +126,7 @@ local function departures()
   end
 end
 
--- Gives entries their lanes and their scores. Each is {ref, score, lane, the lane that it has had}. One that is due
+-- Gives entries their lanes and their scores. Each is {ref, score, lane, the lane that it has had, whether to park it}. One that is due
 -- waits for its turn instead, or behind an earlier entry of its lane if we keep order.
 local function place(entries, keeps_order)
   local leave, close_up = departures()
@@ -127,7 +150,9 @@ local function place(entries, keeps_order)
         score = firsts[lane] == ref and next_turn() or SET_ASIDE
       elseif keeps_order and firsts[lane] ~= ref then
         score = score - DUE + BEHIND_KEY
-      end
+            elseif entry[5] then
+                score = score - DUE + SET_ASIDE
+            end
     end
     scores[2 * at - 1], scores[2 * at] = score, ref
   end
@@ -135,7 +160,9 @@ local function place(entries, keeps_order)
 end
 
 local function leave_room(refs)
-  if redis.call('EXISTS', times, records) == 0 then return end
+  if redis.call('EXISTS', times, records, slots) == 0 then return end
+    release_slots(refs)
+    if redis.call('EXISTS', times, records) == 0 then return end
   local leave, close_up = departures()
   for at, record in ipairs(redis.call('EXISTS', lanes) == 1 and call_for(refs, {'HMGET', records}) or {}) do
     leave((select(4, open_record(record))), refs[at])

@@ -54,8 +54,11 @@ pub(super) async fn settle_refused(partition: Arc<Partition>) {
 }
 
 /// Returns the last error, if Redis refused any of them.
-async fn settle_page(partition: &Partition, page: Vec<Settlement>, which: Try) -> Result<()> {
+async fn settle_page(partition: &Partition, mut page: Vec<Settlement>, which: Try) -> Result<()> {
     let mut settler = Settler { partition, settled: Settled::default(), result: Ok(()) };
+    if let Err(error) = tell_keys(partition, &mut page).await {
+        settler.refused(std::mem::take(&mut page), error);
+    }
     let [mut successes, mut with_outputs, mut waiting, mut dead] = [(); 4].map(|()| Vec::new());
     for settlement in page {
         match settlement.verdict {
@@ -102,6 +105,19 @@ async fn settle_page(partition: &Partition, page: Vec<Settlement>, which: Try) -
     settler.result
 }
 
+/// This comes before the settlements, since each of those frees a slot of its key.
+async fn tell_keys(partition: &Partition, page: &mut [Settlement]) -> Result<()> {
+    let news =
+        Vec::from_iter(page.iter().filter_map(|it| Some((Lane::InTurns(it.job.key()?), it.job.keys.as_ref()?.news?))));
+    for news in news.chunks(SCRIPT_PAGE) {
+        partition.store.tell_keys(news).await?;
+    }
+    if !news.is_empty() {
+        page.iter_mut().filter_map(|it| it.job.keys.as_mut()).for_each(|keys| keys.news = None);
+    }
+    Ok(())
+}
+
 struct Settler<'a> {
     partition: &'a Partition,
     settled: Settled,
@@ -122,11 +138,19 @@ impl Settler<'_> {
 
     async fn wait(&mut self, settlements: Vec<Settlement>) {
         let Partition { group, store, due_time_changed, .. } = self.partition;
-        let entries = group.engine.with(|engine| {
-            Vec::from_iter(settlements.iter().map(|it| waiting_entry(it, self.partition.last_copy(it, engine))))
-        });
-        let statuses = match store.wait(&entries).await {
-            Ok(statuses) => statuses.into_iter().chain(std::iter::repeat(LeaseStatus::Lost)),
+        let entries =
+            group.engine.with(|engine| {
+                Vec::from_iter(settlements.iter().map(|it| {
+                    waiting_entry(it, self.partition.last_copy(it, engine), store.terms.keys.debounce.is_some())
+                }))
+            });
+        let statuses = match store.wait_and_supersede(&entries).await {
+            Ok((statuses, count)) => {
+                if count > 0 {
+                    group.handler.reporter.emit(EventKind::Superseded { count });
+                }
+                statuses.into_iter().chain(std::iter::repeat(LeaseStatus::Lost))
+            }
             Err(error) => return self.refused(settlements, error),
         };
         for (Settlement { job, verdict, in_doubt }, status) in settlements.into_iter().zip(statuses) {
@@ -159,7 +183,7 @@ impl Partition {
 
     /// The end of an entry in a lane makes the next one due.
     fn note_left_room(&self, settled: &[Settlement]) {
-        if self.store.terms.keeps_order && settled.iter().any(|it| it.job.lease.is_in_room) {
+        if settled.iter().any(|it| it.job.key().is_some() && (it.job.lease.is_in_room || it.job.slot().is_some())) {
             self.due_time_changed.notify_one();
         }
     }
@@ -181,9 +205,14 @@ async fn dead_letter(partition: &Partition, settlement: &Settlement) -> Result<b
     Ok(is_written)
 }
 
-fn waiting_entry(Settlement { job, verdict, .. }: &Settlement, last_copy: LastCopy) -> WaitingEntry<'_> {
+fn waiting_entry(
+    Settlement { job, verdict, .. }: &Settlement,
+    last_copy: LastCopy,
+    debounces: bool,
+) -> WaitingEntry<'_> {
     let wait = if let Verdict::Wait { delay, cause } = *verdict { Some((delay, cause)) } else { None };
-    let lane = if matches!(wait, Some((_, WaitCause::Turn))) { Lane::InTurns } else { Lane::InOrder };
-    let lane = job.lane().map(|key| lane(key));
-    WaitingEntry { wait, lane, last_copy, ..job.to_room(job.record.as_deref()) }
+    let (key, takes_turn) =
+        (job.key().map(|key| &**key), matches!(wait, Some((_, WaitCause::Turn | WaitCause::KeyLimit))));
+    let lane = job.lane().map(|key| Lane::InOrder(key)).or(key.filter(|_| takes_turn).map(Lane::InTurns));
+    WaitingEntry { wait, lane, debounced: key.filter(|_| debounces), last_copy, ..job.to_room(job.record.as_deref()) }
 }

@@ -15,7 +15,7 @@ pub use self::output::Output;
 #[cfg(feature = "testing")]
 pub use self::recording::Recording;
 use crate::codec::{Encode, Fields, Json, MAX_SCRIPT_FIELDS, Message};
-use crate::store::{ConnectOptions, Partition, Patience, Store, StoreError};
+use crate::store::{ConnectOptions, Partition, Patience, Receipt, Store, StoreError};
 use crate::{EntryId, Error};
 
 /// Entries in one round trip.
@@ -203,6 +203,11 @@ impl Publisher {
 
 async fn add(store: &Store, key: &str, messages: &[Message]) -> Result<Vec<EntryId>, Error> {
     let mut ids = Vec::with_capacity(messages.len());
+    // One wait at the end covers all pages, so the replicas take each while the primary takes the next.
+    let receipt = (messages.len() > PIPELINE).then(Receipt::default);
+    let store = receipt
+        .as_ref()
+        .map_or_else(|| store.confirming(Patience::Brief), |it| store.with_receipt(Patience::Brief, it));
     for chunk in messages.chunks(PIPELINE) {
         let results = store.add(key, chunk).await;
         if let Some(error) = results.iter().find_map(|added| added.as_ref().err()) {
@@ -210,6 +215,9 @@ async fn add(store: &Store, key: &str, messages: &[Message]) -> Result<Vec<Entry
             return Err(failure(error.clone(), !ids.is_empty() || results.iter().any(may_be_in)));
         }
         ids.extend(results.into_iter().flatten());
+    }
+    if let Some(receipt) = receipt {
+        receipt.confirm().await.map_err(|error| failure(error, true))?;
     }
     Ok(ids)
 }

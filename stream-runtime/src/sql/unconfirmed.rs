@@ -10,7 +10,7 @@ use futures_util::future::join_all;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-use crate::store::{Receipt, Store};
+use crate::store::{Patience, Receipt, Store};
 
 /// Each page has to skip these rows, so beyond them the relay waits for the replicas after all.
 const MAX_ROWS: usize = 250_000;
@@ -63,7 +63,7 @@ impl Unconfirmed {
     /// Where to publish a stream's next rows.
     pub(super) fn store_for(&mut self, stream: &str) -> Store {
         let Side { store, rows } = &mut self.publishing;
-        store.with_receipt(&rows.entry(stream.to_owned()).or_default().1)
+        store.with_receipt(Patience::Long, &rows.entry(stream.to_owned()).or_default().1)
     }
 
     pub(super) fn note_published(&mut self, stream: &str, ids: &[i64]) {

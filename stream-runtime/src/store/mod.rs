@@ -22,7 +22,6 @@ pub(crate) mod tests;
 
 pub(crate) use self::admin::*;
 pub use self::connect::options::{ConnectOptions, Credentials};
-#[cfg(any(feature = "postgres", feature = "sqlite"))]
 pub(crate) use self::connect::pool::Receipt;
 pub(crate) use self::connect::pool::Store;
 pub(crate) use self::connect::replicas::Patience;

@@ -63,7 +63,7 @@ impl Store {
             messages[at].stored_fields().for_each(|(name, value)| _ = command.arg(name).arg(value));
             command
         };
-        let results = self.confirming(Patience::Brief).run_patiently(keys::slot(stream), messages.len(), command).await;
+        let results = self.run_patiently(keys::slot(stream), messages.len(), command).await;
         results.into_iter().map(|result| result.map(|reply| reply.read().unwrap_or_default())).collect()
     }
 

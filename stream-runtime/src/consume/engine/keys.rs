@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::agenda::{Agenda, Wakeup};
+use super::followers::Followers;
 use super::job::{Job, JobId};
 use crate::options::Options;
 use crate::store::KeyNews;
@@ -38,6 +39,9 @@ struct Failures {
 pub(crate) struct KeyGate {
     has_key: bool,
     has_limits: bool,
+    /// The option `key_concurrency`.
+    slots: Option<usize>,
+    pub(crate) followers: Followers,
     keeps_order: bool,
     /// The option `key_breaker`.
     threshold: usize,
@@ -57,6 +61,7 @@ impl KeyGate {
     pub(super) fn new(options: &Options, partitions: usize) -> Self {
         Self {
             has_key: options.has_key(),
+            slots: options.key_concurrency,
             has_limits: options.limit_for_keys().is_some(),
             keeps_order: options.keeps_order(),
             threshold: options.key_breaker.map_or(usize::MAX, |failures| failures as usize),
@@ -84,13 +89,30 @@ impl KeyGate {
         !self.suspended.is_empty() && job.key().is_some_and(|key| self.suspended.contains_key(key))
     }
 
-    pub(super) fn await_check(&mut self, job: Job, agenda: &mut Agenda) {
+    pub(super) fn await_check(&mut self, job: Job, are_runs_quick: bool, agenda: &mut Agenda) {
+        let (partition, had_followers) = (job.id.partition, !self.followers.is_empty());
+        self.unchecked += 1;
+        match self.slots.filter(|_| are_runs_quick) {
+            None => self.ask(job, agenda),
+            Some(slots) => match self.followers.join(job, slots) {
+                Some(job) => self.ask(job, agenda),
+                None if !had_followers => agenda.wake(Wakeup::Slots(partition)),
+                None => {}
+            },
+        }
+    }
+
+    fn ask(&mut self, job: Job, agenda: &mut Agenda) {
         let (_, awaiting) = &mut self.partitions[job.id.partition];
         if awaiting.is_empty() {
             agenda.wake(Wakeup::Slots(job.id.partition));
         }
         awaiting.push(job);
-        self.unchecked += 1;
+    }
+
+    /// For followers whose keys have turned out to be slow.
+    pub(super) fn ask_for_all(&mut self, agenda: &mut Agenda) {
+        self.followers.take_all().into_iter().for_each(|job| self.ask(job, agenda));
     }
 
     pub(super) fn take_page(&mut self, partition: usize, most: usize) -> Option<Vec<Job>> {
@@ -162,7 +184,11 @@ impl KeyGate {
     }
 
     #[inline]
-    pub(super) fn note_released(&mut self, id: JobId) {
+    pub(super) fn note_released(&mut self, id: JobId, is_finished: bool, agenda: &mut Agenda) {
+        if !self.has_key {
+            return;
+        }
+        self.followers.leave(id, is_finished).into_iter().for_each(|job| self.ask(job, agenda));
         if !self.suspending.is_empty()
             && let Some(key) = self.suspending.remove(&id)
         {

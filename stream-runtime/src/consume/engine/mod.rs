@@ -12,6 +12,7 @@ mod catch_up;
 mod chain;
 mod contention;
 mod fairness;
+mod followers;
 mod gate;
 mod idle;
 mod intake;
@@ -164,7 +165,7 @@ impl Engine {
         } else if needs_slot && self.gate.keys.is_suspended(&job) {
             self.agenda.hand_back([job], WaitCause::KeyLimit);
         } else if needs_slot && job.key().is_some() && job.slot().is_none() {
-            self.gate.keys.await_check(job, &mut self.agenda);
+            self.gate.keys.await_check(job, self.pace.are_runs_quick(), &mut self.agenda);
         } else {
             if is_breaker_open && !job.runs_alone && !job.is_suspect() {
                 self.gate.pass_over_queued(&mut self.queue, &mut self.agenda);
@@ -202,7 +203,7 @@ impl Engine {
     fn release(&mut self, id: JobId, is_finished: bool) {
         let Some((chain, redelivery)) = self.ledger.release(id) else { return };
         self.queue.end_suspect_run(id, &mut self.agenda);
-        self.gate.keys.note_released(id);
+        self.gate.keys.note_released(id, is_finished, &mut self.agenda);
         if self.gate.breaker().is_open() {
             self.gate.weigh(id, Evidence::None, &mut self.agenda);
         }
@@ -454,6 +455,10 @@ impl Engine {
         let page = self.gate.keys.take_page(partition, most)?;
         self.ledger.borrowed_by(Borrower::Slots(partition)).extend(page.iter().map(|job| job.id));
         Some(page)
+    }
+
+    pub(super) fn handle_followers_stalled(&mut self) {
+        self.gate.keys.ask_for_all(&mut self.agenda);
     }
 
     /// Takes each entry with its slot, or with the verdict that it gets in place of a run.

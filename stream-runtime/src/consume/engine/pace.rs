@@ -103,6 +103,11 @@ impl Pace {
         self.entry_time < TINY.as_nanos() as f64
     }
 
+    /// Whether a run takes less than waiting in Redis would.
+    pub(super) fn are_runs_quick(&self) -> bool {
+        self.entry_time < 1e6
+    }
+
     pub(super) fn has_run_just_ended(&self, now: Instant) -> bool {
         now.saturating_duration_since(self.last_run_ended) < STALL
     }

@@ -24,6 +24,7 @@ const WAIT: Duration = Duration::from_millis(2400);
 const COUNT_INTERVAL: Duration = Duration::from_secs(1);
 /// Without `ROLE`, each count takes a new connection.
 const SLOW_COUNT_INTERVAL: Duration = Duration::from_secs(30);
+const GATHERING_YIELDS: usize = 8;
 /// Ends the name of a connection that goes on without a replica, which is how `doctor` finds out.
 pub(in crate::store) const SHORT_OF_REPLICAS: &str = ":short-of-replicas";
 
@@ -122,7 +123,7 @@ struct Task {
 
 impl Task {
     async fn run(mut self, link: Weak<Link>, mut received: mpsc::UnboundedReceiver<Request>) {
-        let mut requests = Vec::new();
+        let (mut requests, mut last_count) = (Vec::new(), 0);
         // Replicas are counted while nothing is written too, or one that has come and gone meanwhile would be missed.
         while timeout(COUNT_INTERVAL / 2, received.recv_many(&mut requests, usize::MAX)).await != Ok(0)
             && let Some(link) = link.upgrade()
@@ -132,6 +133,15 @@ impl Task {
                 requests.drain(..).for_each(|request| _ = request.answer.send(Err(closed.clone())));
                 continue;
             }
+            // Callers that have just been answered come back one by one, and all but the first would wait for a second round.
+            for _ in 0..GATHERING_YIELDS {
+                if requests.len() >= last_count {
+                    break;
+                }
+                tokio::task::yield_now().await;
+                requests.extend(std::iter::from_fn(|| received.try_recv().ok()));
+            }
+            last_count = requests.len();
             self.answer(&link, std::mem::take(&mut requests)).await;
             if self.count(&link).await.is_err() {
                 link.close();

@@ -43,19 +43,14 @@ struct Connection {
 enum Confirming {
     Never,
     AtOnce(Patience),
-    #[cfg_attr(
-        not(any(feature = "postgres", feature = "sqlite")),
-        expect(dead_code, reason = "only the relay uses it")
-    )]
-    Later(Receipt),
+    Later(Patience, Receipt),
 }
 
 impl Confirming {
     fn patience(&self) -> Option<Patience> {
         match self {
             Self::Never => None,
-            Self::AtOnce(patience) => Some(*patience),
-            Self::Later(_) => Some(Patience::Long),
+            Self::AtOnce(patience) | Self::Later(patience, _) => Some(*patience),
         }
     }
 }
@@ -64,9 +59,9 @@ impl Confirming {
 #[derive(Clone, Default)]
 pub(crate) struct Receipt(Arc<Mutex<Vec<Arc<Connection>>>>);
 
-#[cfg(any(feature = "postgres", feature = "sqlite"))]
 impl Receipt {
     /// Whether the writes may be gone, so that they have to be sent again.
+    #[cfg(any(feature = "postgres", feature = "sqlite"))]
     pub(crate) fn is_void(&self) -> bool {
         lock(&self.0).iter().any(|it| !it.link.is_open())
     }
@@ -155,9 +150,8 @@ impl Store {
     }
 
     /// For writes that are confirmed later, by this receipt. Its connections take no others until that has ended.
-    #[cfg(any(feature = "postgres", feature = "sqlite"))]
-    pub(crate) fn with_receipt(&self, receipt: &Receipt) -> Self {
-        Self { confirming: Confirming::Later(receipt.clone()), ..self.clone() }
+    pub(crate) fn with_receipt(&self, patience: Patience, receipt: &Receipt) -> Self {
+        Self { confirming: Confirming::Later(patience, receipt.clone()), ..self.clone() }
     }
 
     /// Whether a write to this slot would have to wait for anything.
@@ -271,11 +265,13 @@ impl Store {
                 confirmer.check_replicas(link)?;
                 Box::pin(confirmer.send(link, commands)).await
             }
-            (Some(_), Confirming::Later(Receipt(used))) => {
+            (Some(confirmer), Confirming::Later(_, Receipt(used))) => {
+                confirmer.check_replicas(link)?;
                 if !lock(used).iter().any(|it| Arc::ptr_eq(it, &connection)) {
                     lock(used).push(Arc::clone(&connection));
                 }
-                link.send(commands, self.timeout).await
+                // It may queue behind a WAIT.
+                link.send(commands, 2 * self.timeout).await
             }
             _ => link.send(commands, self.timeout).await,
         };

@@ -79,7 +79,7 @@ arguments! {
 
 scripts! {
     impl GroupStore;
-    fn take_page_of_slots(keeps_order: bool, entries: List<'_, EntryRef>, keys: &[Lane<'_>]) -> Vec<KeyCheck> = "keys/take_slots" with pending, room, keys;
+    fn take_page_of_slots(keeps_order: bool, are_new: bool, entries: List<'_, EntryRef>, keys: &[Lane<'_>]) -> Vec<KeyCheck> = "keys/take_slots" with pending, room, keys;
     /// Returns the time until the start, unless that is too far off to wait for.
     pub(crate) fn reserve_key_start(key: Lane<'_>) -> Option<Duration> = "keys/reserve_start" with pending, room, keys;
     pub(crate) fn tell_keys(news: &[(Lane<'_>, KeyNews)]) -> () = "keys/tell" with pending, room, keys;
@@ -88,10 +88,11 @@ scripts! {
 }
 
 impl GroupStore {
-    pub(crate) async fn take_slots(&self, entries: &[(EntryRef, &str)]) -> Result<Vec<KeyCheck>> {
+    /// Entries that `are_new` come straight from their stream.
+    pub(crate) async fn take_slots(&self, entries: &[(EntryRef, &str)], are_new: bool) -> Result<Vec<KeyCheck>> {
         let take = async |page: &[(EntryRef, &str)]| {
             let (refs, keys): (Vec<_>, Vec<_>) = page.iter().map(|&(entry, key)| (entry, Lane::InTurns(key))).unzip();
-            self.take_page_of_slots(self.terms.keeps_order, List(&refs), &keys).await
+            self.take_page_of_slots(self.terms.keeps_order, are_new, List(&refs), &keys).await
         };
         Ok(try_join_all(Vec::from_iter(entries.chunks(SCRIPT_PAGE).map(&take))).await?.concat())
     }

@@ -21,7 +21,7 @@ pub(crate) use self::members::{Position, Terms};
 pub(crate) use self::outputs::{OutputRules, RunStatus, RunWithOutputs};
 pub(crate) use self::recover::{Claimed, Holder, Pending, PendingSummary, Taken};
 pub(super) use self::room::copy_to_send;
-pub(crate) use self::room::{Choice, Lane, LastCopy, WaitingEntry};
+pub(crate) use self::room::{Choice, Lane, LastCopy, TakenDue, WaitingEntry};
 pub(super) use self::settle::IdempotencyKey;
 pub(crate) use self::settle::{Completion, LeaseStatus};
 pub(crate) use self::staging::{Staged, StagedTarget};

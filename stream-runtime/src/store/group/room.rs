@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rmp::encode;
 
-use super::{EntryRef, GroupStore, Lease, LeaseStatus, Pending, SCRIPT_BYTES, SCRIPT_PAGE, Taken};
+use super::{EntryRef, GroupStore, KeyCheck, Lease, LeaseStatus, Pending, SCRIPT_BYTES, SCRIPT_PAGE, Taken};
 use crate::entry::Entry;
 use crate::retry::verdict::{FailureRecord, WaitCause};
 use crate::store::reply::{Flat, Reply, command, replies};
@@ -28,7 +28,7 @@ pub(crate) enum Lane<'a> {
 
 impl Lane<'_> {
     /// No name begins with another.
-    pub(in crate::store) fn name(self) -> String {
+    pub(crate) fn name(self) -> String {
         let (kind, key) = match self {
             Self::InOrder(key) => ('k', key),
             Self::InTurns(key) => ('t', key),
@@ -133,6 +133,8 @@ pub(crate) struct TakenDue {
     pub(crate) abandoned: usize,
     pub(crate) next_due_in: Option<Duration>,
     pub(crate) has_old_format: bool,
+    /// The entries that have got a slot, each with the lane that is for.
+    pub(crate) slots: Flat<(EntryRef, String, KeyCheck)>,
 }
 
 pub(crate) struct RoomLoad {
@@ -142,7 +144,7 @@ pub(crate) struct RoomLoad {
 }
 
 replies! {
-    TakenDue { taken, abandoned, next_due_in, has_old_format }
+    TakenDue { taken, abandoned, next_due_in, has_old_format, slots }
     RoomLoad { entries, set_aside, mean_size }
 }
 

@@ -109,6 +109,8 @@ pub(super) struct Partition {
     pub(super) reads_in_flight: RwLock<()>,
     /// Tells the recovery that an entry may have a due time that it has not seen.
     pub(super) due_time_changed: Notify,
+    /// Spares it the question when that entry is due.
+    pub(super) has_woken_a_lane: AtomicBool,
     /// Tells the recovery that format 1 may have left something.
     pub(super) has_old_format: AtomicBool,
     /// For each of our two consumer names: whether we have taken back what an earlier process left under it.
@@ -129,6 +131,7 @@ impl Partition {
             connected: Mutex::default(),
             reads_in_flight: RwLock::default(),
             due_time_changed: Notify::new(),
+            has_woken_a_lane: false.into(),
             has_old_format: true.into(),
             has_inherited: Default::default(),
             claimed_in_doubt: Mutex::default(),

@@ -4,13 +4,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
+use rustc_hash::FxHashMap;
 use tokio::time::sleep_until;
 
 use super::partition::Partition;
+use super::slots;
 use super::sweep::{self, Sweep};
 use crate::consume::drive::outage::until_ok;
 use crate::consume::engine::Wakeup;
-use crate::store::{Choice, ConsumerRole, Lease, Result, SCRIPT_BYTES, Taken, WAITING};
+use crate::store::{Choice, ConsumerRole, Lease, Result, SCRIPT_BYTES, TakenDue, WAITING};
 use crate::support::lock;
 use crate::{EntryId, EventKind};
 
@@ -64,11 +66,19 @@ impl Recovery<'_> {
             (self.may_have_unseen_leases, self.is_next_due_stale) = (false, true);
         }
         self.migrate().await?;
-        if self.next_due.is_some_and(|due| due <= Instant::now()) {
+        if self.partition.has_woken_a_lane.swap(false, Relaxed)
+            || self.next_due.is_some_and(|due| due <= Instant::now())
+        {
             let room = sweep::room_for_claim(self.partition, ConsumerRole::Recovery, usize::MAX).await;
             let (choice, asked) = (group.engine.with(|engine| engine.gate.breaker().choice()), Instant::now());
             let taken = self.take_due(room.grant.entries, room.grant.bytes, choice).await?;
-            sweep::deliver(self.partition, Lease::FROM_ROOM, taken, asked);
+            let (slots, partition) = (
+                FxHashMap::from_iter(taken.slots.0.into_iter().map(|(it, lane, check)| (it, (lane, check)))),
+                self.partition,
+            );
+            sweep::deliver(partition, Lease::FROM_ROOM, taken.taken, asked, |job| {
+                slots.get(&job.id.entry_ref).inspect(|(lane, check)| slots::keep_slot(partition, job, lane, *check));
+            });
         } else if self.is_next_due_stale {
             self.take_due(0, 0, Choice::LongestDue).await?;
         }
@@ -124,7 +134,7 @@ impl Recovery<'_> {
     }
 
     /// With a count of 0 it only finds out when the next entry is due.
-    async fn take_due(&mut self, count: usize, bytes: usize, choice: Choice) -> Result<Taken> {
+    async fn take_due(&mut self, count: usize, bytes: usize, choice: Choice) -> Result<TakenDue> {
         let Partition { group, store, reply_limit, has_old_format, .. } = self.partition;
         let connected_for = self.partition.connected_for().min(self.failed_at.map_or(Duration::MAX, |at| at.elapsed()));
         let answer = store.take_due(bytes.min(SCRIPT_BYTES), connected_for, count, choice, fastrand::f64()).await;
@@ -135,7 +145,7 @@ impl Recovery<'_> {
         if due.abandoned > 0 {
             group.handler.reporter.emit(EventKind::Claimed { count: due.abandoned });
         }
-        Ok(due.taken)
+        Ok(due)
     }
 
     async fn plan_sweep(&mut self) -> Result<()> {

@@ -128,7 +128,7 @@ impl Sweep {
         if self.finds_abandoned && !taken.claimed.is_empty() {
             group.handler.reporter.emit(EventKind::Claimed { count: taken.claimed.len() });
         }
-        deliver(partition, Lease { role: self.role, ..Lease::FIRST }, taken, asked);
+        deliver(partition, Lease { role: self.role, ..Lease::FIRST }, taken, asked, |_| {});
         Ok(true)
     }
 
@@ -171,11 +171,19 @@ pub(super) async fn room_for_claim(partition: &Partition, role: ConsumerRole, wa
 }
 
 /// Gives the engine what a claim that was sent at `asked` has taken.
-pub(super) fn deliver(partition: &Partition, lease: Lease, taken: Taken, asked: Instant) {
+pub(super) fn deliver(
+    partition: &Partition,
+    lease: Lease,
+    taken: Taken,
+    asked: Instant,
+    prepare: impl FnMut(&mut Job),
+) {
     let Partition { group, reply_limit, .. } = partition;
     lock(reply_limit).received(taken.claimed.len());
     partition.note_sizes(taken.claimed.iter().map(|claimed| claimed.entry.size()));
     partition.report_lost(&taken.lost);
-    let jobs = taken.claimed.into_iter().map(|claimed| Job::claimed(partition.index, lease, claimed));
+    let mut jobs =
+        Vec::from_iter(taken.claimed.into_iter().map(|claimed| Job::claimed(partition.index, lease, claimed)));
+    jobs.iter_mut().for_each(prepare);
     group.engine.with(|engine| engine.handle_delivery(jobs, asked, Instant::now()));
 }

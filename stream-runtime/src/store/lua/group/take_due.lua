@@ -1,18 +1,31 @@
 -- Leases entries of the room that are due, or whose lease has ended. Those whose turn has come share the page with them.
--- Returns {the rows, how many were abandoned, the ms until the next is due or nil, 1 if format 1 has left entries}.
+-- Returns {the rows, how many were abandoned, the ms until the next is due or nil, 1 if format 1 has left entries, the
+--   slots that were given}.
 local tried, connected, count, choice, luck = key(), number(), number(), argument(), number()
 local consumer, time = ours.consumer .. ':recovery', now()
 
+-- The score of the first entry from a score on. Most bands are empty, so one answer often serves several.
+local found_from, found_score = math.huge, nil
+local function first_from(score)
+    if score < found_from or score > found_score then
+        local first = redis.call('ZRANGE', times, score, '+inf', 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')
+        found_from, found_score = score, tonumber(first[2]) or math.huge
+    end
+    return found_score
+end
+local has_old_format, first_due = first_from(-BAND) < DUE, first_from(DUE)
+local first_leased, first_parked = first_from(LEASED), first_from(SET_ASIDE + 1)
+
 -- No entry waits behind its key once the group has ceased to keep order.
-local freed = ours.mode == 'ordered' and {} or redis.call('ZRANGE', times, BEHIND_KEY, '+inf', 'BYSCORE', 'LIMIT', 0, 1000, 'WITHSCORES')
+local freed = (ours.mode == 'ordered' or first_from(BEHIND_KEY) == math.huge) and {} or redis.call('ZRANGE', times, BEHIND_KEY, '+inf', 'BYSCORE', 'LIMIT', 0, 1000, 'WITHSCORES')
 for at = 1, #freed, 2 do freed[at], freed[at + 1] = freed[at + 1] - BEHIND_KEY + DUE, freed[at] end
 pass_memory_limit()
 call_for(freed, {'ZADD', times})
 
-unpark(time)
+if first_parked <= SET_ASIDE + time then unpark(time) end
 
-local refs = scored(LEASED, LEASED + time, count)
-for _, ref in ipairs(scored(DUE, DUE + time, count - #refs)) do refs[#refs + 1] = ref end
+local refs = first_leased <= LEASED + time and scored(LEASED, LEASED + time, count) or {}
+for _, ref in ipairs(first_due <= DUE + time and scored(DUE, DUE + time, count - #refs) or {}) do refs[#refs + 1] = ref end
 -- The clock decides who gets the odd place, so that pages of one entry starve neither kind.
 for at, ref in ipairs(in_turns(math.max(count - #refs, math.floor((count + time % 2) / 2)), luck)) do
   table.insert(refs, math.min(2 * at - time % 2, #refs + 1), ref)
@@ -63,13 +76,14 @@ for at, record in ipairs(call_for(refs, {'HMGET', records})) do
     if takes_turns(lane) then lane_of_leased[ref] = lane end
   end
 end
-end_turns(lane_of_leased)
+local granted = end_turns(lane_of_leased)
 local taken = finish_handing_out()
 leave_room(stale)
 
-local function wait_in(band)
-  local first = redis.call('ZRANGE', times, band + 1, band + BAND - 1, 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')[2]
-  return first and math.max(0, first - band - time) or math.huge
+found_from = math.huge
+local wait = freed[1] and 0 or math.huge
+for _, band in ipairs({DUE, LEASED, TURN, SET_ASIDE}) do
+    local first = wait > 0 and first_from(band == SET_ASIDE and band + 1 or band) or math.huge
+    if first < band + BAND then wait = band == TURN and 0 or math.min(wait, math.max(0, first - band - time)) end
 end
-local wait = (freed[1] or scored(TURN, SET_ASIDE - 1, 1)[1]) and 0 or math.min(wait_in(DUE), wait_in(LEASED), wait_in(SET_ASIDE))
-return {taken, abandoned, wait < math.huge and math.ceil(wait), scored('-inf', DUE - 1, 1)[1] and 1 or 0}
+return {taken, abandoned, wait < math.huge and math.ceil(wait), has_old_format and 1 or 0, granted}

@@ -1,7 +1,24 @@
 -- Gives each entry a slot of its key, if that has room and no earlier entry waits for it.
--- Returns for each entry a `KeyCheck` as a number: 0 to run, with 1 more under a rate and 2 more for a breaker's trial; -1 if
+-- Returns for each entry a `KeyCheck` as a number: its slot's flags; -1 if
 --   a newer entry has superseded it; -2 if it has expired; or else 4 and the ms until its key may have room.
-local keeps_order, refs, wanted = number() == 1, list(), remaining()
+local keeps_order, are_new, refs, wanted = number() == 1, number() == 1, list(), remaining()
+local checks, has_lanes = {}, not keeps_order and redis.call('EXISTS', lanes) == 1
+
+-- Mostly a new entry is the only one of its key, and nothing but a concurrency applies.
+if are_new and not (has_lanes or usual_interval or debounce or expire) and redis.call('EXISTS', key_states, key_limits) == 0 then
+    local holders, fields, is_taken, count = call_for(wanted, {'HMGET', slots}), {}, {}, 0
+    for at = 1, #refs do
+        local ref, lane = refs[at], wanted[at]
+        if not holders[at] and not is_taken[lane] then
+            fields[count + 1], fields[count + 2], fields[count + 3], fields[count + 4] = ref, lane, lane, ref
+            checks[at], is_taken[lane], count = 0, true, count + 4
+        end
+    end
+    pass_memory_limit()
+    call_for(fields, {'HSET', slots})
+    if count == 4 * #refs then return checks end
+end
+
 local held, moved = redis.call('EXISTS', slots) == 1 and call_for(refs, {'HMGET', slots}) or {}, {}
 local names, is_named = {}, {}
 for at = 1, #refs do
@@ -11,7 +28,7 @@ for at = 1, #refs do
     if not is_named[lane] then names[#names + 1], is_named[lane] = lane, true end
 end
 if moved[1] then release_slots(moved) end
-local known, has_lanes, checks = load_keys(names), not keeps_order and redis.call('EXISTS', lanes) == 1, {}
+local known = load_keys(names)
 
 local function wait_until(time, ref)
     -- A freed slot wakes only the lanes that take turns.
@@ -31,9 +48,9 @@ local function check(ref, lane, has_slot)
         if room == 0 or it.has_queue then return wait_until(time, ref) end
         take_slot(it, lane, ref)
     end
-    return (it.interval and 1 or 0) + (it.failed_trials and 2 or 0)
+    return slot_flags(it)
 end
 
-for at = 1, #refs do checks[at] = check(refs[at], wanted[at], held[at] == wanted[at]) end
+for at = 1, #refs do checks[at] = checks[at] or check(refs[at], wanted[at], held[at] == wanted[at]) end
 save_keys(known)
 return checks

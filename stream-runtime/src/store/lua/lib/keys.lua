@@ -23,11 +23,11 @@ end
 --   `newest`: its newest entry, `due`: when that may run, and `since`: the first arrival since its last run.
 local function load_keys(names)
     local function read(hash)
-        return redis.call('EXISTS', hash) == 1 and call_for(names, {'HMGET', hash}) or {}
+        return (#names < 8 or redis.call('EXISTS', hash) == 1) and call_for(names, {'HMGET', hash}) or {}
     end
     local holders, states, limits, known = read(slots), read(key_states), read(key_limits), {}
     for at = 1, #names do
-        local it = {holders = holders[at] and open(holders[at]) or {}, concurrency = usual_concurrency, interval = usual_interval}
+        local it = {holders = open_holders(holders[at]), concurrency = usual_concurrency, interval = usual_interval}
         if limits[at] then
             local concurrency, interval, burst = open(limits[at])
             it.concurrency = concurrency or usual_concurrency
@@ -97,6 +97,11 @@ local function take_slot(it, lane, ref)
     it.holders[#it.holders + 1], it.has_new_holders = ref, true
     if it.interval then it.offered, it.has_changed = math.max(it.offered or 0, now()) + it.interval, true end
     if it.since then it.since, it.has_changed = false, true end
+end
+
+-- A `Slot` as a number: 1 under a rate, and 2 more for a breaker's trial.
+local function slot_flags(it)
+    return (it.interval and 1 or 0) + (it.failed_trials and 2 or 0)
 end
 
 -- When to look at a lane again whose key has no room. An entry that expires meanwhile must become a dead letter.

@@ -39,8 +39,9 @@ local function open_record(record)
 end
 
 -- Redis checks maxmemory only until a script's first write. This no-op write lets later ones succeed on a full server.
+local has_written = false
 local function pass_memory_limit()
-  redis.call('ZREM', times, '')
+    has_written = has_written or redis.call('ZREM', times, '')
 end
 
 -- Whether the server has memory for copies. It tells only before a script's first write.
@@ -91,10 +92,15 @@ local function wake(lane)
   end
 end
 
+-- A key's one holder may stand by itself, without a list around it.
+local function open_holders(stored)
+    return stored and (first_byte(stored) < 128 and {stored} or open(stored)) or {}
+end
+
 -- Frees the slots that these entries have, and wakes their lanes.
 local function release_slots(refs)
-    if redis.call('EXISTS', slots) == 0 then return end
-    local gone, is_gone, names, updates = {}, {}, {}, {}
+    if #refs == 0 or redis.call('EXISTS', slots) == 0 then return end
+    local gone, is_gone, names, updates, NONE = {}, {}, {}, {}, {}
     for at, lane in ipairs(call_for(refs, {'HMGET', slots})) do
         if lane then
             gone[#gone + 1], is_gone[refs[at]] = refs[at], true
@@ -102,15 +108,15 @@ local function release_slots(refs)
         end
     end
     for at, holders in ipairs(call_for(names, {'HMGET', slots})) do
-        local left = {}
-        for _, ref in ipairs(holders and open(holders) or {}) do
+        local left = not is_gone[holders] and {}
+        for _, ref in ipairs(left and open_holders(holders) or NONE) do
             if not is_gone[ref] then left[#left + 1] = ref end
         end
-        if left[1] then append(append(updates, names[at]), pack(left)) else gone[#gone + 1] = names[at] end
+        if left and left[1] then append(append(updates, names[at]), pack(left)) else gone[#gone + 1] = names[at] end
     end
     call_for(gone, {'HDEL', slots})
     call_for(updates, {'HSET', slots})
-    for _, lane in ipairs(redis.call('EXISTS', lanes) == 1 and names or {}) do wake(lane) end
+    for _, lane in ipairs((#names == 1 or redis.call('EXISTS', lanes) == 1) and names or {}) do wake(lane) end
 end
 
 -- Collects entries that leave their lanes. The second function takes them out, and wakes the next of each lane.
@@ -160,11 +166,11 @@ local function place(entries, keeps_order)
 end
 
 local function leave_room(refs)
-  if redis.call('EXISTS', times, records, slots) == 0 then return end
+  if #refs == 0 then return end
     release_slots(refs)
     if redis.call('EXISTS', times, records) == 0 then return end
   local leave, close_up = departures()
-  for at, record in ipairs(redis.call('EXISTS', lanes) == 1 and call_for(refs, {'HMGET', records}) or {}) do
+  for at, record in ipairs((#refs < 8 or redis.call('EXISTS', lanes) == 1) and call_for(refs, {'HMGET', records}) or {}) do
     leave((select(4, open_record(record))), refs[at])
   end
   call_for(refs, {'ZREM', times})

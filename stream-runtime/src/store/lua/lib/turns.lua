@@ -55,12 +55,17 @@ local function in_turns(most, luck)
     return refs
 end
 
--- Takes the entries that were leased out of their lanes, and gives each lane its next turn or parks it.
+-- Takes the entries that were leased out of their lanes, and gives each lane its next turn or parks it. Returns the ref, the lane
+-- and the flags of each that has got a slot.
 local function end_turns(lane_of_leased)
-    local members, scores, has_visit = {}, {}, {}
+    local members, scores, has_visit, granted = {}, {}, {}, {}
     for ref, lane in pairs(lane_of_leased) do
         members[#members + 1] = lane .. sortable(ref)
-        if is_granted[ref] then take_slot(known_keys[lane], lane, ref) end
+        if is_granted[ref] then
+            local last = #granted
+            granted[last + 1], granted[last + 2], granted[last + 3] = ref, lane, slot_flags(known_keys[lane])
+            take_slot(known_keys[lane], lane, ref)
+        end
     end
     call_for(members, {'ZREM', lanes})
     for _, visit in ipairs(visits) do
@@ -82,6 +87,7 @@ local function end_turns(lane_of_leased)
         if not has_visit[lane] then wake(lane) end
     end
     if next(known_keys) then save_keys(known_keys) end
+    return granted
 end
 
 -- Gives a page of the lanes that are parked until before this time a turn.

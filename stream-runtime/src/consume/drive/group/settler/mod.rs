@@ -5,6 +5,7 @@ mod outputs;
 mod tests;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use futures_util::future::join_all;
@@ -129,7 +130,10 @@ impl Settler<'_> {
         let completions: Vec<_> = successes.iter().map(|it| it.job.completion()).collect();
 
         match self.partition.store.complete(&completions).await {
-            Ok(true) => self.partition.due_time_changed.notify_one(),
+            Ok(true) => {
+                self.partition.has_woken_a_lane.store(true, Relaxed);
+                self.partition.due_time_changed.notify_one();
+            }
             Ok(false) => {}
             Err(error) => return self.refused(successes, error),
         }

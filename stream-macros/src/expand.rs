@@ -86,9 +86,9 @@ fn as_trait(found: &Root, Argument { written, is_lent }: &Argument) -> TokenStre
 /// Constants that fail to compile if an argument does not go with the options, or with an earlier argument.
 fn checks(found: &Root, options: &Options, handler: &Handler) -> TokenStream {
     let (is_batch, is_channel) = (options.get("batch").is_some(), options.attribute == Attribute::Channel);
-    let (is_noack, root) = (options.get("noack").is_some(), found.at(Span::call_site()));
-    let kind =
-        quote!(#root::__private::HandlerKind { is_batch: #is_batch, is_channel: #is_channel, is_noack: #is_noack });
+    let ([is_noack, is_cursor], root) =
+        (["noack", "cursor"].map(|name| options.get(name).is_some()), found.at(Span::call_site()));
+    let kind = quote!(#root::__private::HandlerKind { is_batch: #is_batch, is_channel: #is_channel, is_noack: #is_noack, is_cursor: #is_cursor });
     let roles = Vec::from_iter(handler.arguments.iter().map(|argument| {
         let argument = as_trait(found, argument);
         quote!(#argument::ROLE)

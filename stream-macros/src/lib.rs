@@ -13,7 +13,7 @@ use crate::options::{Attribute, Options};
 ///
 /// The function stays as written, so a unit test can call it. Its first argument is the payload: whatever its codec
 /// decodes, or the raw `Entry`. The rest, in any order, are `State<T>`, `Delivery`, `Publisher`, `Shutdown`,
-/// `&mut Output`, `&mut Inbox<Db>`, and types of your own that implement `FromCall`.
+/// `Steps`, `&mut Output`, `&mut Inbox<Db>`, and types of your own that implement `FromCall`.
 /// It returns `()` or `Result<(), E>`, where `E` converts into `HandlerError`.
 ///
 /// | Option | Default | Meaning |

@@ -36,7 +36,7 @@
 //! | `opentelemetry` | Trace context from publisher to handler |
 //! | `dashboard` | `Dashboard` |
 //! | `cli` | The program `streamctl` |
-//! | `testing` | `TestServer`, `Publisher::recording` and `Builder::skip_waits` |
+//! | `testing` | `TestServer`, `Publisher::recording`, `Steps::recording` and `Builder::skip_waits` |
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod codec;
@@ -60,6 +60,7 @@ mod retry;
 mod runtime;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 pub mod sql;
+mod steps;
 mod store;
 mod support;
 #[cfg(any(test, feature = "testing"))]
@@ -102,6 +103,9 @@ pub use crate::runtime::{Builder, Handle, Runtime};
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 #[doc(no_inline)]
 pub use crate::sql::Inbox;
+#[cfg(feature = "testing")]
+pub use crate::steps::StepRecording;
+pub use crate::steps::{Children, Step, Steps, Tally};
 pub use crate::store::{ConnectOptions, Credentials};
 #[cfg(any(test, feature = "testing"))]
 pub use crate::testing::TestServer;

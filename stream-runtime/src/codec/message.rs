@@ -110,7 +110,10 @@ impl Message {
         if self.id().is_some() { self } else { self.generate_event_id() }
     }
 
-    #[cfg(any(test, feature = "postgres", feature = "sqlite"))]
+    pub(crate) fn from_stored(packed: Vec<u8>) -> Self {
+        Self { packed, ..Self::default() }
+    }
+
     pub(crate) fn to_stored(&self) -> Vec<u8> {
         let mut stored = Vec::with_capacity(self.stored_size());
         self.stored_fields().flat_map(<[_; 2]>::from).for_each(|item| packed::push(&mut stored, item));

@@ -22,7 +22,7 @@ pub use self::message::Message;
 #[cfg(feature = "msgpack")]
 pub use self::message_pack::MessagePack;
 pub use self::outputs::When;
-pub(crate) use self::outputs::{Action, MAX_SCRIPT_FIELDS, Outputs};
+pub(crate) use self::outputs::{Action, ChildOutcome, Destination, MAX_SCRIPT_FIELDS, Outputs};
 #[cfg(feature = "protobuf")]
 pub use self::protobuf::Protobuf;
 use crate::entry::Entry;

@@ -107,7 +107,12 @@ impl Delivery {
 
     /// The same delivery under a key that no other entry has, whatever its payload and event id.
     pub(crate) fn keyed_by_entry(self) -> Self {
-        Self { key: self.key_of_entry().into(), ..self }
+        let key = self.key_of_entry();
+        self.keyed_by(key)
+    }
+
+    pub(crate) fn keyed_by(self, key: String) -> Self {
+        Self { key: key.into(), ..self }
     }
 
     fn key_of_entry(&self) -> String {

@@ -37,11 +37,20 @@ pub enum DeadReason {
     Crashed,
     /// It was older than the handler's `expire`.
     Expired,
+    /// An operator has cancelled it.
+    Cancelled,
 }
 
 impl DeadReason {
-    pub(crate) const ALL: [Self; 6] =
-        [Self::Exhausted, Self::Permanent, Self::Policy, Self::Undecodable, Self::Crashed, Self::Expired];
+    pub(crate) const ALL: [Self; 7] = [
+        Self::Exhausted,
+        Self::Permanent,
+        Self::Policy,
+        Self::Undecodable,
+        Self::Crashed,
+        Self::Expired,
+        Self::Cancelled,
+    ];
 
     /// The reason with this word, in any case.
     pub(crate) fn from_word(word: &str) -> Option<Self> {
@@ -57,6 +66,7 @@ impl DeadReason {
             Self::Undecodable => "undecodable",
             Self::Crashed => "crashed",
             Self::Expired => "expired",
+            Self::Cancelled => "cancelled",
         }
     }
 }

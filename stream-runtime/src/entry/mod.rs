@@ -4,6 +4,7 @@ pub(crate) mod dead;
 mod gap;
 mod id;
 pub(crate) mod packed;
+mod parent;
 
 use std::fmt;
 
@@ -13,6 +14,7 @@ pub use self::dead::{DeadLetter, DeadReason};
 pub use self::gap::Gap;
 pub use self::id::{EntryId, ParseIdError};
 use self::packed::Pairs;
+pub(crate) use self::parent::{PARENT, Parent};
 
 pub(crate) const EVENT_ID: &str = "_event_id";
 pub(crate) const TRACEPARENT: &str = "_traceparent";

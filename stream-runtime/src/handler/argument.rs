@@ -15,7 +15,7 @@ use crate::middleware::{Call, States};
 use crate::publish::{Headers, Output};
 use crate::report::Reporter;
 use crate::support::Stop;
-use crate::{Entry, Error, HandlerError, Options, Publisher};
+use crate::{Entry, Error, HandlerError, Options, Publisher, Steps};
 
 /// A handler argument: a clone of the value of this type that [`Builder::state`](crate::Builder::state) was given.
 #[derive(Clone, Copy, Debug, Default)]
@@ -84,6 +84,7 @@ pub(crate) struct Needs {
     pub(crate) call: Cell<bool>,
     pub(crate) effects: Cell<bool>,
     pub(crate) output: Cell<bool>,
+    pub(crate) steps: Cell<bool>,
 }
 
 impl Binder<'_> {
@@ -161,7 +162,7 @@ pub(crate) type Provider<T> = Box<dyn Fn(&Run<'_>) -> Result<T, HandlerError> + 
 /// An argument that a handler owns.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be a handler argument",
-    label = "after the payload come `State<T>`, `Delivery`, `&mut Output`, `&mut Inbox<..>`, `Publisher`, `Shutdown`, and types that implement `FromCall`",
+    label = "after the payload come `State<T>`, `Delivery`, `Steps`, `&mut Output`, `&mut Inbox<..>`, `Publisher`, `Shutdown`, and types that implement `FromCall`",
     note = "take a shared value as `State<T>`, and give it to the builder with `.state(..)`",
     note = "`T` must be `Clone + Send + Sync`; put one that is not `Clone` in an `Arc`"
 )]
@@ -243,6 +244,29 @@ impl Argument for Publisher {
     fn bind(binder: &Binder<'_>) -> Result<Provider<Self>, Error> {
         let (publisher, propagated) = (binder.publisher.clone(), Arc::clone(binder.propagated));
         Ok(Box::new(move |run| Ok(publisher.inheriting(run.headers(&propagated)))))
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl Argument for Steps {
+    const ROLE: Role = Role::Steps;
+
+    fn bind(binder: &Binder<'_>) -> Result<Provider<Self>, Error> {
+        binder.needs.effects.set(true);
+        binder.needs.steps.set(true);
+        let (propagated, max_entry_bytes, skips_sleeps) =
+            (Arc::clone(binder.propagated), binder.publisher.max_entry_bytes, binder.options.skips_waits);
+        Ok(Box::new(move |run| {
+            Ok(Self {
+                session: run.effects.and_then(Effects::session).ok_or("this run has no steps")?,
+                delivery: run.delivery(),
+                headers: run.headers(&propagated),
+                max_entry_bytes,
+                skips_sleeps,
+                #[cfg(feature = "testing")]
+                recording: None,
+            })
+        }))
     }
 }
 

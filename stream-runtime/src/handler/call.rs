@@ -16,9 +16,11 @@ use crate::codec::{CodecError, Outputs};
 #[cfg(feature = "opentelemetry")]
 use crate::delivery::trace;
 use crate::middleware::Running;
+use crate::options::Options;
 #[cfg(feature = "opentelemetry")]
 use crate::retry::verdict::error_text;
 use crate::retry::{FailureKind, HandlerError};
+use crate::steps::session::{Session, Suspended};
 use crate::support::{GuardedFuture, Stop};
 
 /// Ends a run whose inbox already has the record of its key. No user's error can have this type.
@@ -41,6 +43,10 @@ pub(crate) enum Outcome {
     Faulted(Fault),
     /// A stop has cancelled the run. What it had done by then is unknown.
     Cancelled,
+    /// An operator has cancelled one of its entries.
+    Aborted,
+    /// Its steps cannot go on now. Their session says why.
+    Suspended,
 }
 
 pub(crate) enum Fault {
@@ -49,6 +55,15 @@ pub(crate) enum Fault {
 }
 
 impl Outcome {
+    pub(crate) fn of_error(kind: FailureKind, error: HandlerError, options: &Options) -> Self {
+        match error.deferral().filter(|_| options.mode.retries()) {
+            Some(delay) if options.has_key() && error.key_throttled_for().is_some() => Self::KeyThrottled(delay),
+            Some(delay) if error.throttled_for().or(error.key_throttled_for()).is_some() => Self::Throttled(delay),
+            Some(delay) => Self::Deferred(delay),
+            None => Self::Faulted(Fault::Failed(kind, error)),
+        }
+    }
+
     pub(crate) fn is_success(&self) -> bool {
         matches!(self, Self::Succeeded | Self::Published(_))
     }
@@ -76,11 +91,26 @@ impl Fault {
     }
 }
 
+/// Is called if a run does not end at its first poll. What it returns ends if an operator cancels the run.
+pub(crate) trait OnWait: FnOnce() -> Self::Cancellation {
+    type Cancellation: Future<Output = ()>;
+}
+
+impl<C: Future<Output = ()>, F: FnOnce() -> C> OnWait for F {
+    type Cancellation = C;
+}
+
 impl Handler {
-    /// Decodes and runs one entry. `on_wait` is called if the run does not end at its first poll.
+    /// Decodes and runs one entry.
     #[inline]
-    pub(crate) async fn run(&self, attempt: Attempt<'_>, stop: &Stop, on_wait: impl FnOnce()) -> Outcome {
-        let effects = self.has_effects.then(Effects::default);
+    pub(crate) async fn run(
+        &self,
+        attempt: Attempt<'_>,
+        session: Option<&Arc<Session>>,
+        stop: &Stop,
+        on_wait: impl OnWait,
+    ) -> Outcome {
+        let effects = self.has_effects.then(|| Effects::new(session.cloned()));
         match self.callable.start(attempt, self.around(stop, &effects)) {
             Ok(running) => self.drive(running, effects, self.span(&[attempt]), stop, on_wait).await,
             Err(error) => traced(&self.span(&[attempt]), Outcome::Faulted(Fault::Undecodable(error))),
@@ -92,7 +122,7 @@ impl Handler {
         &self,
         attempts: &[Attempt<'_>],
         stop: &Stop,
-        on_wait: impl FnOnce(),
+        on_wait: impl OnWait,
     ) -> (Outcome, Vec<(usize, CodecError)>) {
         let (effects, mut refused) = (self.has_effects.then(Effects::default), Vec::new());
         let outcome = match self.callable.start_batch(attempts, self.around(stop, &effects), &mut refused) {
@@ -114,22 +144,15 @@ impl Handler {
         effects: Option<Effects>,
         span: Span,
         stop: &Stop,
-        on_wait: impl FnOnce(),
+        on_wait: impl OnWait,
     ) -> Outcome {
         let running = if let Some(effects) = &effects { effects.clone().after(running) } else { running };
-        let mut run = InSpan {
-            running: GuardedFuture::new(running),
-            span,
-            effects,
-            may_defer: self.options.mode.retries(),
-            has_key: self.options.has_key(),
-        };
+        let mut run = InSpan { running: GuardedFuture::new(running), span, effects, options: &self.options };
         // A run that ends at its first poll needs no timer.
         if let Poll::Ready(outcome) = poll_fn(|context| Poll::Ready(run.poll(context))).await {
             return traced(&run.span, outcome);
         }
-        on_wait();
-        let timeout = self.options.timeout;
+        let (cancellation, timeout) = (on_wait(), self.options.timeout);
         let outcome = tokio::select! { biased;
         outcome = poll_fn(|context| run.poll(context)) => outcome,
                    () = tokio::time::sleep(timeout.unwrap_or_default()), if timeout.is_some() => {
@@ -137,6 +160,7 @@ impl Handler {
                        Outcome::Faulted(Fault::Failed(FailureKind::Timeout, error.into()))
                    }
                    () = stop.grace_over() => Outcome::Cancelled,
+            () = cancellation => Outcome::Aborted,
                };
         traced(&run.span, outcome)
     }
@@ -175,15 +199,14 @@ fn traced(span: &Span, outcome: Outcome) -> Outcome {
     outcome
 }
 
-struct InSpan {
+struct InSpan<'a> {
     running: GuardedFuture<Result<(), HandlerError>>,
     span: Span,
     effects: Option<Effects>,
-    may_defer: bool,
-    has_key: bool,
+    options: &'a Options,
 }
 
-impl InSpan {
+impl InSpan<'_> {
     #[inline]
     fn poll(&mut self, context: &mut Context<'_>) -> Poll<Outcome> {
         let _entered = self.span.enter();
@@ -192,14 +215,8 @@ impl InSpan {
                 self.effects.as_ref().and_then(Effects::take_outputs).map_or(Outcome::Succeeded, Outcome::Published)
             }
             Ok(Err(error)) if error.downcast_ref::<AlreadyRecorded>().is_some() => Outcome::Duplicate,
-            Ok(Err(error)) => match error.deferral().filter(|_| self.may_defer) {
-                Some(delay) if self.has_key && error.key_throttled_for().is_some() => Outcome::KeyThrottled(delay),
-                Some(delay) if error.throttled_for().or(error.key_throttled_for()).is_some() => {
-                    Outcome::Throttled(delay)
-                }
-                Some(delay) => Outcome::Deferred(delay),
-                None => Outcome::Faulted(Fault::Failed(FailureKind::Error, error)),
-            },
+            Ok(Err(error)) if error.downcast_ref::<Suspended>().is_some() => Outcome::Suspended,
+            Ok(Err(error)) => Outcome::of_error(FailureKind::Error, error, self.options),
             Err(message) => {
                 Outcome::Faulted(Fault::Failed(FailureKind::Panic, format!("the handler panicked: {message}").into()))
             }

@@ -14,6 +14,8 @@ pub enum Role {
     Output,
     /// A `&mut Inbox`.
     Inbox,
+    /// A `Steps`.
+    Steps,
     /// It goes with every handler.
     Other,
 }
@@ -27,6 +29,8 @@ pub struct HandlerKind {
     pub is_channel: bool,
     /// It has `noack`.
     pub is_noack: bool,
+    /// It has `cursor`.
+    pub is_cursor: bool,
 }
 
 impl Role {
@@ -35,7 +39,20 @@ impl Role {
         let (has_output, has_inbox) = (Self::Output.is_among(earlier), Self::Inbox.is_among(earlier));
         let both =
             "Redis and a database cannot commit together; remove the `Output`, and use `sql::publish(inbox, ..)`";
+        let has_steps = Self::Steps.is_among(earlier);
+        let lost_output = "an output that is noted in a step would be lost when that step is skipped; remove the `Output`, and use `step.publish(..)`";
+        let one_transaction =
+            "an inbox commits once, at the end of a run; remove it, and use a transaction in each step";
         Some(match self {
+            Self::Steps if has_steps => "one `Steps` serves any number of steps; take one",
+            Self::Steps if has_output => lost_output,
+            Self::Output if has_steps => lost_output,
+            Self::Steps if has_inbox => one_transaction,
+            Self::Inbox if has_steps => one_transaction,
+            Self::Steps if handler.is_batch => "steps belong to one entry; remove `batch`",
+            Self::Steps if handler.is_noack || handler.is_channel || handler.is_cursor => {
+                "steps are recorded under an entry's lease, which only a `group` without `noack` has"
+            }
             Self::Delivery if handler.is_batch => "a batch has a delivery for each payload; take `Vec<Delivery>`",
             Self::Deliveries if !handler.is_batch => "only a `batch` has several deliveries; take one `Delivery`",
             Self::Output if has_output => "one output serves any number of streams; take one",
@@ -100,7 +117,7 @@ mod tests {
 
     #[test]
     fn an_inbox_goes_with_no_output_no_second_inbox_and_no_batch() {
-        let plain = HandlerKind { is_batch: false, is_channel: false, is_noack: false };
+        let plain = HandlerKind { is_batch: false, is_channel: false, is_noack: false, is_cursor: false };
         for (role, handler, earlier, expected) in [
             (Role::Inbox, HandlerKind { is_noack: true, ..plain }, Role::Delivery, None),
             (Role::Inbox, plain, Role::Output, Some("Redis and a database")),

@@ -6,7 +6,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use serde_json::{Value, json};
 
 use crate::admin::{
-    Admin, GroupStatus, KeyCount, KeyWait, Letter, PendingEntry, PendingState, ScheduledMessage, StreamStatus,
+    Admin, GroupStatus, KeyCount, KeyWait, Letter, PendingEntry, PendingState, ScheduledMessage, StepStatus,
+    StreamStatus,
 };
 use crate::entry::{DeadReason, EVENT_ID, Entry};
 use crate::report::GateState;
@@ -74,7 +75,7 @@ pub fn due(entry: &PendingEntry) -> String {
         (PendingState::SetAside, _) => "in its turn".to_owned(),
         (_, time) => match entry.cause.as_deref() {
             Some("behind_key") => "behind its key".to_owned(),
-            None | Some("retry") => time,
+            None | Some("retry" | "step_retry") => time,
             Some(cause) => format!("{time}, {}", cause_in_words(cause)),
         },
     }
@@ -88,6 +89,9 @@ fn cause_in_words(cause: &str) -> &str {
         "halted" => "after a pause or a stop",
         "surplus" => "for another worker",
         "outage" => "after an outage",
+        "sleep" => "after its sleep",
+        "signal" => "or at its signal",
+        "children" => "or when its children are settled",
         other => other,
     }
 }
@@ -99,6 +103,19 @@ fn time_until(wait: Duration) -> String {
 /// When a scheduled message is due.
 pub fn message_due(message: &ScheduledMessage) -> String {
     time_until(message.due_in)
+}
+
+/// How far a step has come, as a sentence that is not yet escaped.
+pub fn step(it: &StepStatus) -> String {
+    let children = it
+        .children
+        .map(|it| format!("{} succeeded, {} dead, {} unfinished", it.succeeded(), it.dead(), it.unfinished()));
+    let wait = it.wait.map(|wait| format!(" for up to {}", age(wait))).unwrap_or_default();
+    format!(
+        "{}{wait}{}",
+        it.state,
+        children.or(it.error.clone()).map(|detail| format!(": {detail}")).unwrap_or_default()
+    )
 }
 
 /// Why a key's entries wait, and for how long.

@@ -26,7 +26,7 @@ impl Options {
             idle: self.idle,
             has_leases: self.mode != Mode::Noack,
             keeps_order: self.keeps_order(),
-            dedupe: self.dedupe,
+            dedupe: self.dedupe.or(self.steps.then_some(Duration::ZERO)),
             keys,
         }
     }
@@ -136,6 +136,10 @@ impl Options {
                 self.debounce.is_some() && self.key_concurrency > Some(1),
                 "`debounce` runs one entry of a key at a time; remove `key_concurrency`",
             ),
+            (
+                self.steps && self.debounce.is_some(),
+                "`debounce` would drop an entry halfway through its `Steps`; remove one",
+            ),
             (self.fair_by && self.order_by, "`fair_by` changes the order of entries; remove it or `order_by`"),
             (self.fair_by && self.batch.is_some(), "`fair_by` takes one entry at a time; remove it or `batch`"),
             (
@@ -165,6 +169,7 @@ impl Options {
             ("order_by", self.order_by, GROUP),
             ("fair_by", self.fair_by, GROUP),
             ("key", self.key, GROUP),
+            ("Steps", self.steps, GROUP),
             ("concurrency", ![1, default.concurrency].contains(&self.concurrency), GROUP | NOACK),
         ];
         let mut all =

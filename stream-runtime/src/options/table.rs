@@ -70,6 +70,7 @@ macro_rules! options {
             pub(crate) fair_by: bool,
             pub(crate) key: bool,
             pub(crate) output: bool,
+            pub(crate) steps: bool,
             pub(crate) skips_waits: bool,
             $(pub(crate) $name: $type,)*
         }
@@ -79,7 +80,8 @@ macro_rules! options {
                 Self {
                     mode: Mode::Group, group: String::new(), retry: None, middleware: Vec::new(),
                     order_by: false, fair_by: false,
-                    key: false, output: false, skips_waits: false,
+                    key: false, output: false,
+                    steps: false, skips_waits: false,
                     $($name: $default,)*
                 }
             }

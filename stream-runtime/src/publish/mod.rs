@@ -4,6 +4,7 @@ mod output;
 #[cfg(feature = "testing")]
 mod recording;
 mod schedule;
+mod signal;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use serde::Serialize;
 pub use self::output::Output;
 #[cfg(feature = "testing")]
 pub use self::recording::Recording;
+pub(crate) use self::signal::MAX_RESULT_BYTES;
 use crate::codec::{Encode, Fields, Json, MAX_SCRIPT_FIELDS, Message};
 use crate::store::{ConnectOptions, Partition, Patience, Receipt, Store, StoreError};
 use crate::{EntryId, Error};

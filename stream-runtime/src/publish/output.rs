@@ -119,7 +119,7 @@ impl Output {
         Ok(prepare([message], &self.headers, self.max_entry_bytes, true)?.remove(0))
     }
 
-    fn note(&mut self, stream: String, action: Action) -> Result<(), Error> {
+    pub(super) fn note(&mut self, stream: String, action: Action) -> Result<(), Error> {
         let bytes = self.noted.bytes + action.size();
         if self.noted.messages.len() == MAX_OUTPUTS || bytes > MAX_BYTES {
             let problem = "one run may have at most 10,000 outputs and 64 MiB of them; split the work over several \

@@ -32,14 +32,17 @@ impl Publisher {
 
 /// What a unit test has sent. Needs the feature `testing`.
 #[derive(Clone)]
-pub struct Recording(Arc<Mutex<Vec<Delivery>>>, Arc<Mutex<Changes>>);
+pub struct Recording(Arc<Mutex<Vec<Delivery>>>, Arc<Mutex<Changes>>, Arc<Mutex<Signals>>);
+
+/// By stream, group, key and name.
+type Signals = HashMap<[String; 4], Vec<u8>>;
 
 /// The last change for each stream and key. `None` is a cancellation.
 type Changes = HashMap<(String, String), Option<(When, Delivery)>>;
 
 impl Recording {
-    pub(super) fn new() -> Self {
-        Self(Arc::default(), Arc::default())
+    pub(crate) fn new() -> Self {
+        Self(Arc::default(), Arc::default(), Arc::default())
     }
 
     /// Every message in the order of sending, each as a handler would get it.
@@ -71,8 +74,14 @@ impl Recording {
         lock(&self.1).get(&(stream.to_owned(), key.to_owned())).is_some_and(Option::is_none)
     }
 
+    /// The signal of this name that was sent, as its wait would return it.
+    pub fn signal<T: DeserializeOwned>(&self, stream: &str, group: &str, key: &str, name: &str) -> Option<T> {
+        serde_json::from_slice(lock(&self.2).get(&[stream, group, key, name].map(str::to_owned))?).ok()
+    }
+
     /// Returns whether it has replaced or cancelled a scheduled message.
-    pub(super) fn apply(&self, stream: &str, action: &Action) -> bool {
+    pub(crate) fn apply(&self, stream: &str, action: &Action) -> bool {
+        let logical = Partition::parse(stream).map_or(stream, |partition| partition.stream);
         let (key, change) = match action {
             Action::Add(message) => {
                 self.add(stream, message);
@@ -82,9 +91,13 @@ impl Recording {
                 (key, Some((*when, delivery(stream, message, EntryId::new(1, 0)))))
             }
             Action::Cancel { key } => (key, None),
+            Action::Signal { group, key, name, json } => {
+                lock(&self.2).entry([logical, group, key, name].map(str::to_owned)).or_insert(json.clone());
+                return false;
+            }
+            Action::Report { .. } => return false,
         };
-        let stream = Partition::parse(stream).map_or(stream, |partition| partition.stream);
-        lock(&self.1).insert((stream.to_owned(), key.clone()), change).flatten().is_some()
+        lock(&self.1).insert((logical.to_owned(), key.clone()), change).flatten().is_some()
     }
 
     /// Entries get the ids `1-0`, `2-0` and so on.

@@ -64,6 +64,28 @@ pub enum EventKind {
         /// How many.
         count: u64,
     },
+    /// Redis has recorded that steps have finished.
+    #[non_exhaustive]
+    StepsFinished {
+        /// How many.
+        count: u64,
+    },
+    /// A step of the entry waits: for its time, for a signal, or for its children.
+    #[non_exhaustive]
+    Suspended {
+        /// The entry.
+        id: EntryId,
+        /// The step's name.
+        step: String,
+        /// The longest that it waits.
+        delay: Duration,
+    },
+    /// The entry is a child of one that was cancelled, and is acknowledged without a run.
+    #[non_exhaustive]
+    Skipped {
+        /// The entry.
+        id: EntryId,
+    },
     /// A run failed.
     #[non_exhaustive]
     Failed {

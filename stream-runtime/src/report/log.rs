@@ -46,6 +46,9 @@ pub(super) fn write(origin: &Origin, kind: &EventKind, allows: impl Fn(&'static 
         EventKind::Undecodable { id, error } => repeating!(WARN, "an entry cannot be decoded", %id, error),
         EventKind::RetryScheduled { id, delay } => log!(debug, %id, ?delay, "a retry is scheduled"),
         EventKind::Superseded { count } => log!(debug, count, "entries are superseded by newer ones"),
+        EventKind::StepsFinished { count } => log!(debug, count, "steps are recorded"),
+        EventKind::Suspended { id, step, delay } => log!(debug, %id, step, ?delay, "a step waits"),
+        EventKind::Skipped { id } => repeating!(INFO, "a child is left out, since its parent was cancelled", %id),
         EventKind::Deferred { id, delay } => log!(debug, %id, ?delay, "an entry is deferred"),
         EventKind::DeadLettered { id, reason } => repeating!(ERROR, "an entry is dead-lettered", %id, %reason),
         EventKind::OutputsDropped { id, count, is_entry_gone: false } => {

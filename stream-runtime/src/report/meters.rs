@@ -39,6 +39,9 @@ counters! {
     reconnects: "stream_runtime_reconnects_total", "Outages that have ended";
     duplicates: "stream_runtime_duplicates_total", "Entries skipped by dedupe or an inbox";
     superseded: "stream_runtime_superseded_total", "Entries that debounce has skipped for a newer one";
+    steps: "stream_runtime_steps_total", "Steps that have finished";
+    suspensions: "stream_runtime_suspensions_total", "Waits of steps for a time, a signal or children";
+    skipped: "stream_runtime_skipped_children_total", "Children that were left out since their parent was cancelled";
     gaps: "stream_runtime_gaps_total", "Gaps that a cursor has met";
     dropped: "stream_runtime_dropped_total", "Entries dropped by a noack stop, or messages by a full buffer";
     alerts: "stream_runtime_alerts_total", "Alerts from alert_after, alert_age and a breaker";
@@ -107,6 +110,9 @@ impl Meters {
 
     pub(super) fn count(&self, kind: &EventKind) {
         let counter = match kind {
+            EventKind::StepsFinished { count } => return self.counters.steps.increment(*count),
+            EventKind::Suspended { .. } => &self.counters.suspensions,
+            EventKind::Skipped { .. } => &self.counters.skipped,
             EventKind::Superseded { count } => return self.counters.superseded.increment(*count),
             EventKind::Failed { kind: FailureKind::Error, .. } => &self.runs[1],
             EventKind::Failed { kind: FailureKind::Panic, .. } => &self.runs[2],

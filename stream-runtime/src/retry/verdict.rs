@@ -104,6 +104,12 @@ pub(crate) enum WaitCause {
     Outage,
     /// Its key has no room under its limits, or is debounced.
     KeyLimit,
+    /// One of its steps has failed. The step counts its own attempts.
+    StepRetry,
+    /// A step waits for its time, for a signal, or for its children.
+    Sleep,
+    Signal,
+    Children,
 }
 
 impl WaitCause {
@@ -121,6 +127,10 @@ impl WaitCause {
             "surplus",
             "outage",
             "key_limit",
+            "step_retry",
+            "sleep",
+            "signal",
+            "children",
         ][self as usize]
     }
 
@@ -183,7 +193,11 @@ pub(crate) fn judge(
 }
 
 /// Returns the delay before a retry, or the reason why there is none.
-fn decide(failure: &Failure<'_>, policy: &dyn RetryPolicy, max_retries: u32) -> Result<Duration, DeadReason> {
+pub(crate) fn decide(
+    failure: &Failure<'_>,
+    policy: &dyn RetryPolicy,
+    max_retries: u32,
+) -> Result<Duration, DeadReason> {
     if failure.error().is_permanent() {
         return Err(DeadReason::Permanent);
     }

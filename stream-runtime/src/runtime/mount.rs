@@ -103,7 +103,7 @@ impl MountContext {
         let layers =
             (binder.needs.call.get() || !layers.is_empty()).then(|| Layers { layers, states: Arc::clone(states) });
         let Signature { takes_batches, takes_notices, key, .. } = callable.signature();
-        options.output = binder.needs.output.get();
+        (options.output, options.steps) = (binder.needs.output.get(), binder.needs.steps.get());
         [options.key, options.order_by, options.fair_by] =
             [KeyOption::Key, KeyOption::OrderBy, KeyOption::FairBy].map(|it| key == Some(it));
         if options.batch.is_some() && !takes_batches {

@@ -132,7 +132,7 @@ scripts! { impl CursorStore;
     fn pass(at: Checkpoint, entry: Passed, keys: List<'_, IdempotencyKey<'_>>, letter: &[&DeadLetter]) -> Option<()>
         = "cursor/complete" with pending, room, ownership, cursor, old_records, dedupe, cursor_save [dead];
     fn pass_with_outputs(targets: &Targets<'_>, at: Checkpoint, entry: Passed, keys: List<'_, IdempotencyKey<'_>>, outputs: OutputList<'_>)
-        -> Option<bool> = "cursor/complete_with_outputs" with pending, room, ownership, cursor, old_records, dedupe, schedule, outputs, cursor_save;
+        -> Option<bool> = "cursor/complete_with_outputs" with pending, room, ownership, cursor, old_records, dedupe, schedule, signals, outputs, cursor_save;
     fn find_gap(at: Checkpoint, halts_at: GapToHaltAt, only_holes: bool)
         -> Option<(Option<Gap>, bool, EntryId, Option<u64>, Option<Entry>)>
         = large "cursor/check_gap" with pending, room, ownership, cursor, cursor_save [gaps];
@@ -206,8 +206,9 @@ impl CursorStore {
             (Targets::of(&[outputs], self, frees_memory).await, (entry, at.after(entry.id).read));
         let key = key.map(IdempotencyKey);
         loop {
-            let answer =
-                self.pass_with_outputs(&targets, at, passed, List(key.as_slice()), OutputList(&targets, outputs)).await;
+            let answer = self
+                .pass_with_outputs(&targets, at, passed, List(key.as_slice()), OutputList(&targets, &[outputs]))
+                .await;
             if !targets.stage_all_after(&answer) {
                 return answer;
             }

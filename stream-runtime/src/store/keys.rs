@@ -118,6 +118,12 @@ impl ScheduleKeys {
     }
 }
 
+/// What `signal_keys()` takes in a script, for the group whose signals have this key.
+pub(super) fn signal_keys(signals: &str) -> Vec<String> {
+    let base = signals.strip_suffix("signals").unwrap_or(signals);
+    ["signals", "arrivals", "tallies", "holders", "progress", "retry", "records"].map(|end| [base, end].concat()).into()
+}
+
 /// The keys of a limit, which handlers of any streams may share.
 pub(crate) struct LimitKeys {
     pub(crate) rate: String,
@@ -179,6 +185,13 @@ group_keys! {
     key_times = "key_times",
     key_limits = "key_limits",
     shares = "shares",
+    progress = "progress",
+    dead_progress = "dead_progress",
+    steps = "steps",
+    tallies = "tallies",
+    signals = "signals",
+    arrivals = "arrivals",
+    cancelled = "cancelled",
     holders = "holders", successes = "successes", staged = "staged", staging = "staging",
     info = "info", ownership = "turn", owner_candidates = "sharers", dealing = "dealing", gaps = "gaps",
     paused = "paused", throttle = "throttle", rate = "rate", gate = "gate", breaker = "breaker", tried = "tried",

@@ -36,6 +36,7 @@ pub(crate) struct Polled {
     /// Whether some key is held back, or has limits of its own.
     pub(crate) has_key_records: bool,
     pub(crate) has_slots: bool,
+    pub(crate) has_cancellations: bool,
     /// Whether a process has just joined or left an ordered group.
     pub(crate) is_being_dealt: bool,
     pub(crate) has_scheduled_messages: bool,
@@ -74,6 +75,7 @@ impl GroupStore {
             &it.key_states,
             &it.key_limits,
             &it.slots,
+            &it.cancelled,
         ];
 
         let watched = |(at, name): (usize, &str)| (name.to_owned(), last & (1 << at) != 0);
@@ -96,6 +98,7 @@ impl GroupStore {
             has_staged_outputs: exists(&it.staged),
             has_key_records: exists(&it.key_states) || exists(&it.key_limits),
             has_slots: exists(&it.slots),
+            has_cancellations: exists(&it.cancelled),
             is_being_dealt: exists(&it.dealing),
             has_scheduled_messages: exists(times),
             is_message_due_soon: exists(times) && !exists(quiet),

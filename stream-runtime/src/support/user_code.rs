@@ -41,7 +41,7 @@ impl<T> Drop for GuardedFuture<T> {
 }
 
 #[cold]
-fn panic_message(panic: Box<dyn Any + Send>) -> String {
+pub(crate) fn panic_message(panic: Box<dyn Any + Send>) -> String {
     let literal = panic.downcast_ref::<&str>().map(|message| (*message).to_owned());
     let message = literal.or_else(|| panic.downcast_ref::<String>().cloned());
     // A panic may carry any value, whose `Drop` may panic with another such value.

@@ -36,7 +36,7 @@ fn an_action_counts_its_key_and_its_message() {
     let (message, key) = (Message::new().field("sku", "tea"), || "cart".to_owned());
     let schedule = Action::Schedule { key: key(), when: Duration::ZERO.into(), message: message.clone() };
     let actions = [Action::Add(message), schedule, Action::Cancel { key: key() }];
-    assert_eq!(actions.map(|it| (it.size(), it.changes_schedule())), [(6, false), (10, true), (4, true)]);
+    assert_eq!(actions.map(|it| it.size()), [6, 10, 4]);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The I/O of each kind of consumer, and the supervisor that runs their tasks. Nothing here decides about an entry.
 
+mod cancellations;
 pub(crate) mod channel;
 pub(crate) mod context;
 pub(crate) mod cursor;

@@ -4,6 +4,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use super::cancellations::Cancellations;
 use super::flow::Flow;
 use super::forwarder::Forwarder;
 use super::mover::Mover;
@@ -16,7 +17,9 @@ use crate::support::lock;
 const READING_LASTS: Duration = Duration::from_secs(10);
 
 pub(super) struct ConsumedStream {
+    handler: Arc<Handler>,
     store: GroupStore,
+    pub(super) cancellations: Cancellations,
     pub(super) forwarder: Arc<Forwarder>,
     pub(super) mover: Arc<Mover>,
     /// When the server last told its time, and that time in Unix milliseconds.
@@ -26,7 +29,14 @@ pub(super) struct ConsumedStream {
 impl ConsumedStream {
     pub(super) fn new(handler: &Arc<Handler>, store: &GroupStore) -> Self {
         let (forwarder, mover) = (Forwarder::new(handler, store), Mover::new(handler, store));
-        Self { store: store.clone(), forwarder, mover, clock_reading: Mutex::default() }
+        Self {
+            handler: Arc::clone(handler),
+            store: store.clone(),
+            cancellations: Cancellations::default(),
+            forwarder,
+            mover,
+            clock_reading: Mutex::default(),
+        }
     }
 
     pub(super) fn tasks(&self) -> [Task; 2] {
@@ -39,14 +49,18 @@ impl ConsumedStream {
         self.mover.note(polled);
         self.forwarder.wake_if(polled.has_staged_outputs);
         flow.note_poll(polled.is_throttled);
-        Ok(polled)
+        match self.cancellations.refresh(&self.handler, &self.store, polled.has_cancellations).await {
+            Err(error) if !error.wants_one_key() => Err(error),
+            _ => Ok(polled),
+        }
     }
 
-    /// Forgets the records of `dedupe` whose windows have ended, and those of the stream's publishers.
+    /// Forgets the records of `dedupe` whose windows have ended, those of the stream's publishers, and
+    /// steps and signals that nobody needs.
     pub(super) async fn forget_old_records(&self) -> Result<()> {
         // An ACL may keep this worker from the publishers' keys.
         _ = self.store.store.forget_events(&self.store.keys.stream).await;
-        match self.store.forget_successes().await {
+        match self.store.forget_successes().await.and(self.store.forget_steps().await) {
             Err(error) if error.wants_one_key() => Ok(()),
             result => result,
         }

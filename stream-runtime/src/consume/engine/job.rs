@@ -28,6 +28,8 @@ pub(crate) struct JobKeys {
     pub(crate) slot: Option<Slot>,
     /// What its settlement has to tell Redis first.
     pub(crate) news: Option<KeyNews>,
+    /// Its parent was cancelled, so it is acknowledged without a run.
+    pub(crate) is_skipped: bool,
     pub(crate) decoded: DecodedAhead,
 }
 
@@ -104,7 +106,11 @@ impl Job {
     /// Whether its success has nothing to write or remove in Redis, beyond the acknowledgement.
     #[inline]
     pub(crate) fn has_no_records(&self) -> bool {
-        !self.lease.is_in_room && self.record.is_none() && self.idempotency_key().is_none() && self.slot().is_none()
+        !self.lease.is_in_room
+            && self.record.is_none()
+            && self.idempotency_key().is_none()
+            && self.slot().is_none()
+            && !self.entry.has_parent()
     }
 
     /// For the waiting room, where it stays ours unless it is given a wait.

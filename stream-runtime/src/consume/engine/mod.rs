@@ -160,7 +160,7 @@ impl Engine {
             self.agenda.push(Move::Release { id: job.id, is_finished: false });
         } else if self.gate.is_halted(partition) && self.hands_back() {
             self.agenda.hand_back([job], WaitCause::Halted);
-        } else if (self.terms.keeps_order || self.options.dedupe.is_some() || needs_slot) && job.keys.is_none() {
+        } else if (self.terms.keeps_order || self.terms.dedupe.is_some() || needs_slot) && job.keys.is_none() {
             self.lanes.await_admission(job, &mut self.agenda);
         } else if needs_slot && self.gate.keys.is_suspended(&job) {
             self.agenda.hand_back([job], WaitCause::KeyLimit);

@@ -226,9 +226,10 @@ pub(super) fn of_standstill(
 }
 
 pub(super) fn of_waiting(stream: &str, status: &GroupStatus) -> Vec<Finding> {
-    let problem = || format!("{} entries wait for a retry, or are deferred", status.waiting);
+    let waiting = status.waiting.saturating_sub(status.sleeping);
+    let problem = || format!("{waiting} entries wait for a retry, or are deferred");
     let fix = "see their errors with `streamctl pending`; if a service is down, `streamctl pause` saves their attempts";
-    let diagnosis = (status.waiting >= MANY_WAITING).then(|| (Warning, "many_waiting", problem(), fix));
+    let diagnosis = (waiting >= MANY_WAITING).then(|| (Warning, "many_waiting", problem(), fix));
     about(&format!("group {} of {stream}", status.group), [diagnosis])
 }
 

@@ -18,6 +18,7 @@ pub(crate) mod progress;
 
 mod schedule;
 mod status;
+mod steps;
 mod tail;
 
 use std::collections::BTreeSet;
@@ -39,6 +40,7 @@ use self::progress::Standstills;
 
 pub use self::schedule::{CronStatus, ScheduleAdmin, ScheduledMessage};
 pub use self::status::{ConsumerStatus, GroupStatus, Overview, StagedOutputs, StreamStatus};
+pub use self::steps::{Cancelled, StepState, StepStatus};
 pub use self::tail::StreamEntry;
 use crate::Error;
 pub use crate::options::Retention;

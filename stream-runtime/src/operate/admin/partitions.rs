@@ -86,6 +86,7 @@ impl GroupStatus {
         self.lag_at_least |= other.lag_at_least;
         self.pending += other.pending;
         self.waiting += other.waiting;
+        self.sleeping += other.sleeping;
         self.dead += other.dead;
         self.replaying += other.replaying;
         self.lost_unread += other.lost_unread;

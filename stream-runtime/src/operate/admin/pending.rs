@@ -74,7 +74,7 @@ pub struct PendingEntry {
     /// What it waits for.
     pub state: PendingState,
     /// Why it waits: `retry`, `deferred`, `replay`, `turn`, `key_limit`, `behind_key`, `behind_copy`, `breaker`, `halted`, `interrupted`,
-    /// `surplus` or `outage`.
+    /// `surplus`, `outage`, or for its steps `step_retry`, `sleep`, `signal` or `children`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cause: Option<String>,
     /// The key in whose lane it waits. One of over 200 bytes is cut short.
@@ -165,6 +165,7 @@ async fn describe(store: &GroupStore, rows: Vec<Pending>) -> Result<Vec<PendingE
             state: match cause.as_deref() {
                 _ if owner != WAITING => PendingState::Held,
                 Some("turn" | "key_limit") => PendingState::SetAside,
+                Some("sleep" | "signal" | "children") => PendingState::Waiting,
                 _ if failures.deferred => PendingState::Deferred,
                 _ => PendingState::Waiting,
             },
@@ -290,7 +291,7 @@ impl GroupAdmin {
         Ok(Some((pending, replayed.map(|letter| letter.entry).or(stored))))
     }
 
-    async fn partition_that_has(&self, id: EntryId) -> Result<Option<&GroupStore>, Error> {
+    pub(super) async fn partition_that_has(&self, id: EntryId) -> Result<Option<&GroupStore>, Error> {
         let mut partitions = Vec::new();
         for store in &self.partitions {
             partitions.extend((self.partitions.len() == 1 || !rows_of(store, id).await?.is_empty()).then_some(store));
@@ -357,7 +358,7 @@ impl GroupAdmin {
 }
 
 /// The rows with this id, of an entry of the stream and of a replayed one.
-async fn rows_of(store: &GroupStore, id: EntryId) -> Result<Vec<Pending>, Error> {
+pub(super) async fn rows_of(store: &GroupStore, id: EntryId) -> Result<Vec<Pending>, Error> {
     let first_from = |replay| rows_after(store, EntryRef { replay, id: id.previous() }, None, 1);
     let (own, replayed) = tokio::try_join!(first_from(false), first_from(true))?;
     Ok(own.into_iter().chain(replayed).filter(|row| row.entry_ref.id == id).collect())

@@ -74,6 +74,8 @@ pub struct GroupStatus {
     pub pending: u64,
     /// Entries that wait for a retry, or are deferred.
     pub waiting: u64,
+    /// About how many of those sleep in a step, or wait for a signal or for their children.
+    pub sleeping: u64,
     /// Entries that are set aside until their key has its turn, and room under its limits.
     pub set_aside: u64,
     /// The ten keys with the most entries waiting, the busiest first.
@@ -244,6 +246,7 @@ async fn of_group(store: &Store, stream: &StreamFacts, row: &GroupRow) -> Result
         pending,
         waiting,
         set_aside,
+        sleeping: facts.sleeping,
         gate: gate_state(facts.paused, &gate),
         throttled_for: Some(gate.throttled_for).filter(|left| !left.is_zero()),
         busiest_keys: gate.busiest_keys,

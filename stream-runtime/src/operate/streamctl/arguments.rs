@@ -116,6 +116,15 @@ pub(crate) enum Command {
         #[arg(long)]
         force: bool,
     },
+    /// Make waiting or running entries dead letters, with the reason `cancelled`
+    Cancel {
+        #[command(flatten)]
+        of: Group,
+        #[arg(required = true)]
+        ids: Vec<EntryId>,
+        #[command(flatten)]
+        only: Partition,
+    },
     /// Show a stream's newest entries
     Tail(crate::tail::Tail),
     /// Add an entry to a stream, or those of a file. Every group of the stream gets them
@@ -305,7 +314,7 @@ pub(crate) struct Choice {
     /// Every dead letter that no other option rules out
     #[arg(long, conflicts_with = "ids")]
     pub(crate) all: bool,
-    /// exhausted, permanent, policy, undecodable, crashed or expired
+    /// exhausted, permanent, policy, undecodable, crashed, expired or cancelled
     #[arg(long, value_parser = reason)]
     reason: Option<DeadReason>,
     /// Text in the error, in any case
@@ -353,7 +362,7 @@ impl Choice {
 }
 
 fn reason(word: &str) -> Result<DeadReason, &'static str> {
-    dead_reason(word).ok_or("the reasons are exhausted, permanent, policy, undecodable, crashed and expired")
+    dead_reason(word).ok_or("the reasons are exhausted, permanent, policy, undecodable, crashed, expired and cancelled")
 }
 
 fn state(name: &str) -> Result<PendingState, &'static str> {

@@ -79,6 +79,7 @@ async fn run(Arguments { connection, json, command }: Arguments) -> Result<bool>
             }
             Ok(all_due)
         }
+        Command::Cancel { of, ids, only } => repair::cancel(&only.of(group(&of).await?)?, &ids, out).await,
         Command::Tail(command) => tail::run(&connect().await?, command, out).await,
         Command::Publish(command) => {
             let options = connection.options()?;

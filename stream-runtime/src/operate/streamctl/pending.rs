@@ -2,7 +2,7 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use serde_json::json;
-use stream_runtime::__private::view::{add_to_json, age, due, shortened};
+use stream_runtime::__private::view::{add_to_json, age, due, shortened, step};
 use stream_runtime::EntryId;
 use stream_runtime::admin::{GroupAdmin, IdleSpread, PendingEntry, PendingState};
 
@@ -13,10 +13,14 @@ pub(crate) async fn show_one(group: &GroupAdmin, id: EntryId, raw: Option<&str>,
     let Some((it, fields)) = group.pending_entry(id).await? else {
         return out.json_or_text(&json!({ "entry": null }), "No such entry is pending.").map(|()| false);
     };
+    let steps = group.steps(id).await?;
     if let Some((field, fields)) = raw.zip(fields.as_ref()) {
         return entry::print_raw(fields, field).map(|()| true);
     } else if out.json {
         let mut json = json!(it);
+        if !steps.is_empty() {
+            json["steps"] = json!(steps);
+        }
         fields.inspect(|fields| add_to_json(fields, &mut json));
         return out.json(&json!({ "entry": json })).map(|()| true);
     }
@@ -30,6 +34,7 @@ pub(crate) async fn show_one(group: &GroupAdmin, id: EntryId, raw: Option<&str>,
         ("last error", it.last_error.unwrap_or("-".to_owned())),
     ];
     out.facts(facts.into_iter().chain(it.key.map(|key| ("key", key))), it.partition)?;
+    out.table(["STEP", "STATE"], steps.iter().map(|it| [it.name.clone(), step(it)]))?;
     fields.map_or_else(|| out.line("It has been deleted from its stream."), |it| entry::show(&it, out)).map(|()| true)
 }
 

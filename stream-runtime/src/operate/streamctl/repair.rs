@@ -1,9 +1,9 @@
-//! `retry`, `pause`, `resume`, `cursor` and `trim`.
+//! `retry`, `cancel`, `pause`, `resume`, `cursor` and `trim`.
 
 use anyhow::Result;
 use serde_json::json;
 use stream_runtime::__private::view::{escaped, obstacle};
-use stream_runtime::admin::{Admin, GroupAdmin, Retention, Retried};
+use stream_runtime::admin::{Admin, Cancelled, GroupAdmin, Retention, Retried};
 use stream_runtime::{EntryId, Error};
 
 use crate::arguments::{Cursor, Group, Trim};
@@ -38,6 +38,18 @@ pub(crate) async fn retry(group: &GroupAdmin, ids: &[EntryId], force: bool, out:
         sentences.push(format!("{id} {outcome}"));
     }
     out.json_or_text(&json!({ "entries": outcomes }), sentences.join("\n")).map(|()| all_due)
+}
+
+pub(crate) async fn cancel(group: &GroupAdmin, ids: &[EntryId], out: Output) -> Result<bool> {
+    warn_if_foreign(group);
+    let mut outcomes = Vec::new();
+    for id in ids {
+        outcomes.push((id, group.cancel(*id).await?));
+    }
+    let json = Vec::from_iter(outcomes.iter().map(|(id, outcome)| json!({ "id": id, "outcome": outcome })));
+    let sentences = Vec::from_iter(outcomes.iter().map(|(id, outcome)| format!("{id} {outcome}")));
+    out.json_or_text(&json!({ "entries": json }), sentences.join("\n"))?;
+    Ok(outcomes.iter().all(|(_, outcome)| *outcome != Cancelled::NotPending))
 }
 
 pub(crate) async fn set_paused(group: &GroupAdmin, paused: bool, out: Output) -> Result<bool> {

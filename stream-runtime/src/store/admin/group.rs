@@ -29,6 +29,8 @@ pub(crate) struct GroupFacts {
     pub(crate) pending: u64,
     pub(crate) waiting: u64,
     pub(crate) set_aside: u64,
+    /// About how many of the waiting ones sleep, or wait for a signal or for children.
+    pub(crate) sleeping: u64,
     /// How many of the pending ones are in the room.
     pub(crate) leased: u64,
     pub(crate) oldest_pending: Option<EntryId>,
@@ -85,14 +87,14 @@ replies! {
     ConsumerFacts { name, pending, silence, idle }
     RoomRecord { deliveries, owner, cause, lane, failures, due_in }
     GroupFacts {
-        dead, idle, paused, known, owner, consumers, pending, waiting, set_aside, leased, oldest_pending, deleted,
+        dead, idle, paused, known, owner, consumers, pending, waiting, set_aside, sleeping, leased, oldest_pending, deleted,
         lost_unread, lost_pending, replaying, wrong_types, has_staged_outputs, has_gate_keys
     }
 }
 
 scripts! { impl GroupStore;
     fn read_group(sample: usize, default_dead: &str) -> GroupFacts
-        = "admin/inspect_group" with pending, room, terms [paused, ownership, staged, old_replays, throttle, gate, breaker, lanes];
+        = "admin/inspect_group" with pending, room, terms [paused, ownership, staged, old_replays, progress, throttle, gate, breaker, lanes];
     fn read_gate() -> (Option<String>, Option<String>, bool) = "admin/inspect_gate" [gate, breaker];
     pub(crate) fn records(entries: &[EntryRef]) -> Vec<Option<RoomRecord>> = "admin/read_records" with pending, room [old_failures];
     /// Returns the word that says what it has done.

@@ -27,7 +27,7 @@ replies!(Removed { taken, spared, held_by });
 
 scripts! { impl GroupStore;
     fn take_letters(cursors: Key<String>,  action: &str, is_forced: bool, letters: &[EntryId])
-        -> Removed = "admin/remove_letters" with pending, room [dead];
+        -> Removed = "admin/remove_letters" with pending, room, progress [dead];
 }
 
 impl GroupStore {

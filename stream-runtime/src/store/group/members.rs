@@ -35,7 +35,7 @@ pub(crate) struct Terms {
     pub(crate) has_leases: bool,
     /// Whether it runs entries only while it owns their partition, and those of one key one after another.
     pub(crate) keeps_order: bool,
-    /// For how long it remembers the idempotency key of a success.
+    /// For how long it remembers the idempotency key of a success. With zero, an entry only holds its key while it is at work.
     pub(crate) dedupe: Option<Duration>,
     pub(crate) keys: KeyTerms,
 }

@@ -1,5 +1,6 @@
 //! The commands and scripts of a consumer group, on one stream.
 
+mod cancel;
 pub(super) mod key_limits;
 mod keyed;
 mod members;
@@ -8,12 +9,14 @@ mod recover;
 mod room;
 mod settle;
 mod staging;
+mod steps;
 mod stepwise;
 
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU16;
 
+pub(crate) use self::cancel::CANCELLED;
 pub(crate) use self::key_limits::{KeyCheck, KeyNews, KeyTerms, Slot};
 pub(crate) use self::keyed::{DedupeCheck, OrderAnswer, OrderCheck, OrderQuestion, Ownership, OwnershipRequest};
 pub(super) use self::members::Settings;
@@ -25,6 +28,7 @@ pub(crate) use self::room::{Choice, Lane, LastCopy, TakenDue, WaitingEntry};
 pub(super) use self::settle::IdempotencyKey;
 pub(crate) use self::settle::{Completion, LeaseStatus};
 pub(crate) use self::staging::{Staged, StagedTarget};
+pub(crate) use self::steps::{StepEffects, StepRecord};
 use super::Store;
 use super::keys::Keys;
 use super::reply::{FromReply, replies};

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::settle::keys_of;
 use super::{Completion, GroupStore, LastCopy};
-use crate::codec::Outputs;
+use crate::codec::{Destination, Outputs};
 use crate::store::keys::ScheduleKeys;
 use crate::store::reply::replies;
 use crate::store::script::{Argument, Call, List, scripts};
@@ -15,6 +15,8 @@ pub(crate) struct RunWithOutputs<'a> {
     /// Its entry, or those of its batch.
     pub(crate) completions: Vec<Completion<'a>>,
     pub(crate) outputs: &'a Outputs,
+    /// What its entries have to tell their parents.
+    pub(crate) reports: Outputs,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -39,10 +41,13 @@ pub(crate) enum RunStatus {
 
 replies!(RunStatus: |reply| [Self::Counts, Self::PartlyPending, Self::Late, Self::Gone].get(reply.number::<usize>()?).copied(););
 
-/// A stream, or its scheduled messages.
+/// A stream, its scheduled messages, or the signals of one of its groups.
 struct Target {
     stream: String,
-    schedule: Option<ScheduleKeys>,
+    /// The first is its name.
+    keys: Vec<String>,
+    /// The field under which its outputs are staged.
+    field: &'static str,
     /// Whether the settling script may write to it.
     is_direct: bool,
 }
@@ -52,34 +57,34 @@ pub(in crate::store) struct Targets<'a> {
     keys: &'a keys::Keys,
     frees_memory: bool,
     list: Vec<Target>,
-    /// By a stream's short name, and whether its scheduled messages are meant.
-    numbers: FxHashMap<(&'a str, bool), usize>,
+    /// By a stream's short name.
+    numbers: FxHashMap<(&'a str, Destination<'a>), usize>,
 }
 
 impl<S> Argument<S> for Targets<'_> {
     fn add_to(&self, call: &mut Call, store: &S) {
         (self.frees_memory, text::random_id(), self.list.len())
             .add_to(call.key(&self.keys.staged).key(&self.keys.staging), store);
-        for Target { stream, schedule, is_direct } in &self.list {
-            let (name, field, its_keys) = match schedule {
-                Some(schedule) => (&schedule.times, "change", &schedule.for_script()[..]),
-                None => (stream, "fields", &[stream.as_str()][..]),
-            };
-            call.key(self.keys.staging_stream(name)).key(is_direct.then_some(its_keys));
+        for Target { keys, field, is_direct, .. } in &self.list {
+            let name = &keys[0];
+            call.key(self.keys.staging_stream(name)).key(is_direct.then_some(keys));
             (name, is_direct, field).add_to(call, store);
         }
     }
 }
 
 /// What `take_outputs()` takes.
-pub(in crate::store) struct OutputList<'a>(pub(in crate::store) &'a Targets<'a>, pub(in crate::store) &'a Outputs);
+pub(in crate::store) struct OutputList<'a>(
+    pub(in crate::store) &'a Targets<'a>,
+    pub(in crate::store) &'a [&'a Outputs],
+);
 
 impl<S> Argument<S> for OutputList<'_> {
     fn add_to(&self, call: &mut Call, store: &S) {
-        let Self(targets, Outputs { messages, .. }) = self;
-        call.arg(2 * messages.len());
+        let (targets, messages) = (self.0, self.1.iter().flat_map(|outputs| &outputs.messages));
+        call.arg(2 * self.1.iter().map(|outputs| outputs.messages.len()).sum::<usize>());
         for (stream, action) in messages {
-            (targets.numbers.get(&(stream, action.changes_schedule())), action).add_to(call, store);
+            (targets.numbers.get(&(stream, action.destination())), action).add_to(call, store);
         }
     }
 }
@@ -89,20 +94,20 @@ struct Runs<'a>(&'a Targets<'a>, &'a [RunWithOutputs<'a>]);
 
 impl Argument<GroupStore> for Runs<'_> {
     fn add_to(&self, call: &mut Call, store: &GroupStore) {
-        for RunWithOutputs { completions, outputs } in self.1 {
+        for RunWithOutputs { completions, outputs, reports } in self.1 {
             call.arg(completions.len());
             completions.iter().for_each(|completion| completion.entry_ref.add_to(call, store));
             if store.terms.dedupe.is_some() {
                 List(&keys_of(completions)).add_to(call, store);
             }
-            OutputList(self.0, outputs).add_to(call, store);
+            OutputList(self.0, &[outputs, reports]).add_to(call, store);
         }
     }
 }
 
 scripts! { impl GroupStore;
     fn settle_runs(targets: &Targets<'_>,  last_copies: LastCopy, runs: Runs<'_>)
-        -> (Vec<RunStatus>, bool) = "group/complete_with_outputs" with pending, room, old_records, dedupe, holders, lookup, schedule, outputs;
+        -> (Vec<RunStatus>, bool) = "group/complete_with_outputs" with pending, room, old_records, dedupe, holders, lookup, progress, schedule, signals, outputs;
 }
 
 impl<'a> Targets<'a> {
@@ -113,10 +118,18 @@ impl<'a> Targets<'a> {
     ) -> Self {
         let mut targets = Self { keys, frees_memory, list: Vec::new(), numbers: FxHashMap::default() };
         for (name, action) in outputs.iter().flat_map(|outputs| &outputs.messages) {
-            targets.numbers.entry((name, action.changes_schedule())).or_insert_with(|| {
+            targets.numbers.entry((name, action.destination())).or_insert_with(|| {
                 let stream = store.prefix().full(name);
-                let schedule = action.changes_schedule().then(|| ScheduleKeys::new(&stream));
-                targets.list.push(Target { stream, schedule, is_direct: false });
+                let (field, keys) = match action.destination() {
+                    Destination::Stream => ("fields", vec![stream.clone()]),
+                    Destination::Schedule => {
+                        ("change", ScheduleKeys::new(&stream).for_script().map(str::to_owned).into())
+                    }
+                    Destination::SignalsOf(group) => {
+                        ("signal", keys::signal_keys(&keys::Keys::new(&stream, group, None).signals))
+                    }
+                };
+                targets.list.push(Target { stream, keys, field, is_direct: false });
                 targets.list.len()
             });
         }
@@ -143,8 +156,12 @@ impl GroupStore {
         runs: &[RunWithOutputs<'_>],
         rules: OutputRules,
     ) -> Result<(Vec<RunStatus>, bool)> {
-        let mut targets =
-            Targets::of(&Vec::from_iter(runs.iter().map(|run| run.outputs)), self, rules.frees_memory).await;
+        let mut targets = Targets::of(
+            &Vec::from_iter(runs.iter().flat_map(|run| [run.outputs, &run.reports])),
+            self,
+            rules.frees_memory,
+        )
+        .await;
         loop {
             let answer = self.settle_runs(&targets, rules.last_copies, Runs(&targets, runs)).await;
             if !targets.stage_all_after(&answer) {

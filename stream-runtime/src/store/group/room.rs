@@ -155,7 +155,7 @@ arguments! {
 
 scripts! {
     impl GroupStore;
-    fn enter(refs: List<'_, EntryRef>, entries: &[Packed]) -> (Vec<LeaseStatus>, u64) = "group/wait" with pending, room, lookup, terms, keys;
+    fn enter(refs: List<'_, EntryRef>, entries: &[Packed]) -> (Vec<LeaseStatus>, u64) = "group/wait" with pending, room, lookup, terms, keys [progress];
     /// `connected_for` is how long Redis has been answering us, and `luck` a random fraction.
     pub(crate) fn take_due(most_bytes: usize, connected_for: Duration, most: usize, choice: Choice, luck: f64) -> TakenDue
         = large "group/take_due" with pending, room, lookup, terms, keys, hand_out, turns [tried];

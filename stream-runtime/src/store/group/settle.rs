@@ -5,12 +5,14 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use redis::Cmd;
 
+use super::outputs::{OutputList, Targets};
 use super::{EntryRef, GroupStore, LastCopy, Lease, SCRIPT_PAGE};
+use crate::codec::{ChildOutcome, Outputs};
 use crate::entry::{DeadLetter, EntryId};
 use crate::store::Result;
 use crate::store::connect::link::pipeline;
 use crate::store::reply::{Reply, command, replies};
-use crate::store::script::{List, arguments, scripts};
+use crate::store::script::{Counted, Key, List, arguments, scripts};
 use crate::support::text::escape_colons;
 
 /// What a script found when it checked a lease.
@@ -43,20 +45,33 @@ pub(super) fn keys_of<'a>(completions: &[Completion<'a>]) -> Vec<IdempotencyKey<
     completions.iter().filter_map(|it| it.idempotency_key.map(IdempotencyKey)).collect()
 }
 
+/// What `write_letter()` takes.
+struct Letter<'a> {
+    entry: Completion<'a>,
+    lease: (&'a str, u64),
+    last_copy: LastCopy,
+    frees_memory: bool,
+    letter: &'a DeadLetter,
+}
+
 arguments! {
+    for Letter<'_>, in GroupStore: |it, call, store| {
+        (Key(&store.keys.dead), it.entry.entry_ref, it.lease, it.last_copy).add_to(call, store);
+        (it.frees_memory, List(&keys_of(&[it.entry])), Counted(it.letter)).add_to(call, store)
+    };
     for IdempotencyKey<'_>: |it, call, _| call.arg(escape_colons(it.0));
     for LastCopy: |it, call, store| (it.is_surely_ours, it.had_earlier_holder, it.may_be_undone).add_to(call, store);
 }
 
 scripts! {
     impl GroupStore;
-    fn complete_all(entries: List<'_, EntryRef>, keys: &[IdempotencyKey<'_>]) -> bool = "group/complete" with pending, room, old_records, dedupe, holders;
+    fn complete_all(entries: List<'_, EntryRef>, keys: &[IdempotencyKey<'_>]) -> bool = "group/complete" with pending, room, old_records, dedupe, holders, progress;
     fn renew_pending(leases: &[(EntryRef, Lease)]) -> Vec<LeaseStatus> = "group/renew" with pending, lookup [stream];
     fn renew_in_room(idle: Duration, entries: List<'_, EntryRef>, leases: &[Lease]) -> Vec<LeaseStatus>
         = "group/renew_in_room" with pending, lookup [stream, times, records];
-    fn write_letter(
-        entry: EntryRef, lease: Lease, last_copy: LastCopy, frees_memory: bool, held: List<'_, IdempotencyKey<'_>>, letter: &DeadLetter,
-    ) -> bool = "group/dead_letter" with pending, room, old_records, holders [dead];
+    fn write_letter(letter: &Letter<'_>) -> bool = "group/dead_letter" with pending, room, old_records, holders, progress, letters;
+    fn write_letter_of_child(targets: &Targets<'_>, letter: &Letter<'_>, report: OutputList<'_>) -> bool
+        = "group/dead_letter_of_child" with pending, room, old_records, holders, progress, schedule, signals, outputs, letters;
 }
 
 impl GroupStore {
@@ -108,6 +123,27 @@ impl GroupStore {
         letter: &DeadLetter,
         frees_memory: bool,
     ) -> Result<bool> {
-        self.write_letter(entry.entry_ref, lease, last_copy, frees_memory, List(&keys_of(&[entry])), letter).await
+        self.dead_letter_as(entry, ((self.name(lease.role), lease.deliveries), last_copy), letter, frees_memory).await
+    }
+
+    pub(super) async fn dead_letter_as(
+        &self,
+        entry: Completion<'_>,
+        (lease, last_copy): ((&str, u64), LastCopy),
+        letter: &DeadLetter,
+        frees_memory: bool,
+    ) -> Result<bool> {
+        let report = Outputs::reports(&self.keys.group, [(&letter.entry, ChildOutcome::Dead)]);
+        let letter = Letter { entry, lease, last_copy, frees_memory, letter };
+        if report.messages.is_empty() {
+            return self.write_letter(&letter).await;
+        }
+        let mut targets = Targets::of(&[&report], self, frees_memory).await;
+        loop {
+            let answer = self.write_letter_of_child(&targets, &letter, OutputList(&targets, &[&report])).await;
+            if !targets.stage_all_after(&answer) {
+                return answer;
+            }
+        }
     }
 }

@@ -40,7 +40,7 @@ scripts! { impl GroupStore;
     fn take_targets(most: usize, time: Duration, new_epoch: &str) -> (u64, Vec<(String, String)>)
         = "staging/take" [staged, staging];
     fn add_staged(marks: Key<String>, target: Key<&[&str]>, epoch: &str, after: EntryId, outputs: &[(EntryId, Packed)]) -> EntryId
-        = "staging/forward" with schedule;
+        = "staging/forward" with schedule, signals;
     fn check_source(queue: Key<String>, target: (&str, &str), id: EntryId) -> bool = "staging/check_source" [staging];
     fn read_mark(marks: Key<String>, epoch: &str) -> Option<EntryId> = "staging/read_mark";
     fn confirm(queue: Key<String>, target: (&str, &str), mark: Option<EntryId>, new_epoch: &str, time: Duration, error: &str)
@@ -98,7 +98,12 @@ impl GroupStore {
         let scheduling = ScheduleKeys::stream_of(&target.key).filter(|_| changes_schedule);
         self.store.check_partition_count(scheduling.unwrap_or(&target.key)).await?;
         let schedule = scheduling.map(ScheduleKeys::new);
-        let keys = schedule.as_ref().map_or(vec![&*target.key], |schedule| schedule.for_script().into());
+        let signals = page.first().and_then(|first| first.get("signal")).map(|_| keys::signal_keys(&target.key));
+        let keys = match (&schedule, &signals) {
+            (Some(schedule), _) => schedule.for_script().into(),
+            (_, Some(signals)) => signals.iter().map(String::as_str).collect(),
+            _ => vec![&*target.key],
+        };
         let output = |entry: &Entry| (entry.id(), Packed(entry.fields().next().unwrap_or_default().1.to_vec()));
         let (marks, outputs) = (StreamKeys::new(&target.key).forwarded, Vec::from_iter(page.iter().map(output)));
         self.add_staged(Key(marks), Key(&keys), &target.epoch, after, &outputs).await

@@ -7,6 +7,7 @@ use crate::codec::{Action, Message, When};
 use crate::entry::{DeadLetter, EntryId};
 use crate::retry::verdict::FailureRecord;
 use crate::store::millis;
+use crate::support::text::escape_colons;
 
 /// A parameter of a script that the store `S` sends.
 pub(in crate::store) trait Argument<S> {
@@ -17,6 +18,9 @@ pub(in crate::store) trait Argument<S> {
 pub(in crate::store) struct Key<T>(pub(in crate::store) T);
 /// What `list()` takes: a count, and then the items.
 pub(in crate::store) struct List<'a, T>(pub(in crate::store) &'a [T]);
+/// A dead letter's fields as a list.
+pub(in crate::store) struct Counted<'a>(pub(in crate::store) &'a DeadLetter);
+
 /// Any bytes, such as those that `cmsgpack.unpack` takes.
 pub(in crate::store) struct Packed(pub(in crate::store) Vec<u8>);
 
@@ -53,6 +57,11 @@ arguments! {
     for EntryId: |it, call, _| call.id(*it);
     for FailureRecord: |it, call, _| call.arg(it.stored());
     for DeadLetter: |it, call, _| it.write(|name, value| _ = call.arg(name).arg(value));
+    for Counted<'_>: |it, call, store| {
+        let mut count = 0_usize;
+        it.0.write(|_, _| count += 2);
+        (count, it.0).add_to(call, store)
+    };
     for Action: |it, call, store| pack_action(it).add_to(call, store);
     <T: redis::ToRedisArgs> for Key<T>: |it, call, _| call.key(&it.0);
     <T: Argument<S>> for [T]: |it, call, store| it.iter().for_each(|item| item.add_to(call, store));
@@ -79,10 +88,16 @@ macro_rules! tuples {
 
 tuples!((A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3));
 
-/// A message's packed fields, or the change that `change_schedule()` takes.
+/// A message's packed fields, or what `change_schedule()` or `deliver()` takes.
 fn pack_action(action: &Action) -> Packed {
     let (key, when, fields) = match action {
         Action::Add(message) => return pack_fields(message),
+        Action::Signal { key, name, json, .. } => {
+            return pack([b"signal", escape_colons(key).as_bytes(), name.as_bytes(), json], json.len());
+        }
+        Action::Report { token, index, outcome, .. } => {
+            return pack([b"child", token.as_bytes(), index.to_string().as_bytes(), &[*outcome as u8]], 64);
+        }
         Action::Cancel { key } => (key, String::new(), Vec::new()),
         Action::Schedule { key, when: When::After(delay), message } => {
             (key, format!("+{}", millis(*delay)), pack_fields(message).0)

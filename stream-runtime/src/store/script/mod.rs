@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 
 use redis::{Arg, Cmd, ToRedisArgs};
 
-pub(super) use self::argument::{Argument, Key, List, Packed, arguments, pack, pack_fields};
+pub(super) use self::argument::{Argument, Counted, Key, List, Packed, arguments, pack, pack_fields};
 use super::reply::{FromReply, command};
 use super::{MAX_ARGUMENTS, Result, Store, keys};
 
@@ -64,6 +64,10 @@ macro_rules! library {
     (keys, $call:ident, $it:ident) => {
         $it.terms.keys.add_to($call.key(&[&$it.keys.key_states, &$it.keys.key_times, &$it.keys.key_limits]), $it)
     };
+    (progress, $call:ident, $it:ident) => {{
+        let keys = &$it.keys;
+        $call.key(&[&keys.progress, &keys.dead_progress, &keys.steps, &keys.tallies, &keys.signals, &keys.arrivals])
+    }};
     (old_records, $call:ident, $it:ident) => {
         $call.arg(&$it.keys.info).arg(&$it.keys.old_dedupe)
     };

@@ -15,7 +15,7 @@ pub(super) fn outputs(messages: impl IntoIterator<Item = (&'static str, String)>
 
 pub(super) fn run<'a>(entries: &[u64], outputs: &'a Outputs) -> [RunWithOutputs<'a>; 1] {
     let completion = |n: &u64| Completion { entry_ref: entry_ref(*n), idempotency_key: None };
-    [RunWithOutputs { completions: entries.iter().map(completion).collect(), outputs }]
+    [RunWithOutputs { completions: entries.iter().map(completion).collect(), outputs, reports: Outputs::default() }]
 }
 
 impl Rig {

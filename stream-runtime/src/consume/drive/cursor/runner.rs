@@ -250,6 +250,7 @@ impl<'a> Runner<'a> {
         while let Some(wait) =
             until_ok!(handler, store.records(&entries)).await.pop().flatten().and_then(|it| it.due_in)
             && wait > Duration::ZERO
+            && !self.cursor.stream.cancellations.has(entry_ref)
         {
             tokio::time::sleep(wait.min(self.cursor.poll_interval())).await;
         }
@@ -304,6 +305,18 @@ impl Driver for Runner<'_> {
 
     async fn server_time(&mut self, _: &Job) -> Result<u64, End> {
         self.cursor.unless_ended(until_ok!(self.cursor.handler, self.cursor.stream.server_time())).await
+    }
+
+    #[inline]
+    fn is_cancelled(&self, id: JobId) -> bool {
+        self.cursor.stream.cancellations.has(id.entry_ref)
+    }
+
+    fn until_cancelled(&self, jobs: &[Job]) -> impl Future<Output = ()> + Send {
+        self.cursor
+            .stream
+            .cancellations
+            .until_has(|cancelled| jobs.iter().any(|job| cancelled.contains(&job.id.entry_ref)))
     }
 
     fn throttle(&self, time: Duration) {

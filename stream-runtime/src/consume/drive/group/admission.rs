@@ -27,7 +27,7 @@ pub(super) async fn admit(partition: Arc<Partition>) {
         if partition.store.terms.keeps_order {
             until_ok!(handler, check_order(&partition, &mut page, &mut has_waiting_keys)).await;
         }
-        if handler.options.dedupe.is_some() {
+        if partition.store.terms.dedupe.is_some() {
             let keys = page.idempotency_keys();
             let checks = until_ok!(handler, partition.store.check_duplicates(&keys)).await;
             page.apply_duplicates(checks, &mut contention, Instant::now());

@@ -9,6 +9,7 @@ mod ordered;
 mod partition;
 mod plain;
 mod reader;
+mod recorder;
 mod recovery;
 mod settler;
 mod shared_engine;
@@ -45,6 +46,7 @@ fn tasks_of(partition: &Arc<Partition>) -> Vec<Task> {
     tasks.push(Task::new("watcher", partition, watcher::watch).ending_at_stop());
     tasks.extend(partition.stream.tasks());
     tasks.extend(partition.group.handler.options.has_key().then(|| Task::new("slots", partition, slots::take_slots)));
+    tasks.extend(partition.group.handler.options.steps.then(|| Task::new("recorder", partition, recorder::record)));
     if partition.store.terms.has_leases {
         tasks.extend([
             Task::new("admission", partition, admission::admit),

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use tokio::sync::{Notify, RwLock, watch};
+use tokio::sync::{Notify, RwLock, mpsc, watch};
 
 use super::shared_engine::SharedEngine;
 use super::worker_count::WorkerCount;
@@ -17,6 +17,7 @@ use crate::consume::run::Pipeline;
 use crate::delivery::Origin;
 use crate::handler::Handler;
 use crate::retry::verdict::FailureRecord;
+use crate::steps::session::Request;
 use crate::store::{ConsumerRole, EntryRef, GroupStore, Keys, LeaseStatus, Position, ReplyLimit, Result};
 use crate::support::{Stop, lock};
 use crate::{EntryId, EventKind};
@@ -96,6 +97,25 @@ impl Joining {
     }
 }
 
+/// What other tasks tell a partition's recovery.
+#[derive(Default)]
+pub(super) struct RecoveryNews {
+    /// An entry may have a due time that it has not seen.
+    pub(super) due_time_changed: Notify,
+    /// Spares it the question when that entry is due.
+    pub(super) has_woken_a_lane: AtomicBool,
+    /// Format 1 may have left something.
+    pub(super) has_old_format: AtomicBool,
+    /// When a step last began to wait for a signal or for children, which often come soon.
+    pub(super) began_expecting: Mutex<Option<Instant>>,
+}
+
+/// The records of steps, on their way to the recorder.
+pub(super) struct StepQueue {
+    pub(super) requests: mpsc::UnboundedSender<Request>,
+    pub(super) received: tokio::sync::Mutex<mpsc::UnboundedReceiver<Request>>,
+}
+
 pub(super) struct Partition {
     pub(super) group: Arc<Group>,
     pub(super) index: usize,
@@ -107,12 +127,8 @@ pub(super) struct Partition {
     pub(super) reply_limit: Mutex<ReplyLimit>,
     /// Each read in flight holds this for reading, so taking it for writing waits until none is.
     pub(super) reads_in_flight: RwLock<()>,
-    /// Tells the recovery that an entry may have a due time that it has not seen.
-    pub(super) due_time_changed: Notify,
-    /// Spares it the question when that entry is due.
-    pub(super) has_woken_a_lane: AtomicBool,
-    /// Tells the recovery that format 1 may have left something.
-    pub(super) has_old_format: AtomicBool,
+    pub(super) recovery: RecoveryNews,
+    pub(super) steps: StepQueue,
     /// For each of our two consumer names: whether we have taken back what an earlier process left under it.
     pub(super) has_inherited: [AtomicBool; 2],
     /// The delivery counts that inherited entries had before a claim whose reply was lost.
@@ -121,6 +137,7 @@ pub(super) struct Partition {
 
 impl Partition {
     fn new(group: &Arc<Group>, index: usize, store: GroupStore) -> Arc<Self> {
+        let (requests, received) = mpsc::unbounded_channel();
         Arc::new(Self {
             group: Arc::clone(group),
             index,
@@ -130,9 +147,8 @@ impl Partition {
             settled_up_to: Mutex::default(),
             connected: Mutex::default(),
             reads_in_flight: RwLock::default(),
-            due_time_changed: Notify::new(),
-            has_woken_a_lane: false.into(),
-            has_old_format: true.into(),
+            recovery: RecoveryNews { has_old_format: true.into(), ..RecoveryNews::default() },
+            steps: StepQueue { requests, received: received.into() },
             has_inherited: Default::default(),
             claimed_in_doubt: Mutex::default(),
         })

@@ -16,6 +16,8 @@ use crate::store::{Choice, ConsumerRole, Lease, Result, SCRIPT_BYTES, TakenDue, 
 use crate::support::lock;
 use crate::{EntryId, EventKind};
 
+const SHORTEST_LOOK: Duration = Duration::from_millis(20);
+const LONGEST_LOOK: Duration = Duration::from_millis(500);
 const MAX_SWEEP_INTERVAL: Duration = Duration::from_secs(15);
 
 /// Never returns.
@@ -66,7 +68,7 @@ impl Recovery<'_> {
             (self.may_have_unseen_leases, self.is_next_due_stale) = (false, true);
         }
         self.migrate().await?;
-        if self.partition.has_woken_a_lane.swap(false, Relaxed)
+        if self.partition.recovery.has_woken_a_lane.swap(false, Relaxed)
             || self.next_due.is_some_and(|due| due <= Instant::now())
         {
             let room = sweep::room_for_claim(self.partition, ConsumerRole::Recovery, usize::MAX).await;
@@ -107,7 +109,11 @@ impl Recovery<'_> {
         let (now, is_sweeping) = (Instant::now(), self.sweep.is_some());
         let next_sweep = if is_sweeping { now + MAX_SWEEP_INTERVAL } else { self.next_sweep };
         let until = self.next_due.map_or(next_sweep, |due| due.min(next_sweep));
-        let changed = self.partition.due_time_changed.notified();
+        let changed = self.partition.recovery.due_time_changed.notified();
+        // Whoever ends such a wait cannot tell us, so we look often at first, and later only at each poll.
+        let expected = lock(&self.partition.recovery.began_expecting)
+            .map(|since| (since.elapsed() / 8).max(SHORTEST_LOOK))
+            .filter(|pause| *pause < LONGEST_LOOK);
         self.is_next_due_stale |= if self.is_next_due_stale || until <= now || self.migrating.is_some() {
             changed.now_or_never().is_some()
         } else {
@@ -116,13 +122,15 @@ impl Recovery<'_> {
                 () = changed => true,
                 () = self.partition.group.engine.until(Wakeup::Suspects, |engine| engine.queue.has_few_suspects()), if is_sweeping => false,
                 () = sleep_until(until.into()) => false,
+                () = sleep_until((now + expected.unwrap_or_default()).into()), if expected.is_some() => true,
             }
         };
     }
 
     async fn migrate(&mut self) -> Result<()> {
-        let Partition { group, store, has_old_format, index, .. } = self.partition;
-        self.migrating = self.migrating.or_else(|| has_old_format.swap(false, Relaxed).then_some(EntryId::ZERO));
+        let Partition { group, store, recovery, index, .. } = self.partition;
+        self.migrating =
+            self.migrating.or_else(|| recovery.has_old_format.swap(false, Relaxed).then_some(EntryId::ZERO));
         let Some(after) = self.migrating else { return Ok(()) };
         let (moved, next) = store.migrate_page(false, after).await?;
         (self.migrating, self.is_next_due_stale) = (next, self.is_next_due_stale || moved > 0);
@@ -135,13 +143,13 @@ impl Recovery<'_> {
 
     /// With a count of 0 it only finds out when the next entry is due.
     async fn take_due(&mut self, count: usize, bytes: usize, choice: Choice) -> Result<TakenDue> {
-        let Partition { group, store, reply_limit, has_old_format, .. } = self.partition;
+        let Partition { group, store, reply_limit, recovery, .. } = self.partition;
         let connected_for = self.partition.connected_for().min(self.failed_at.map_or(Duration::MAX, |at| at.elapsed()));
         let answer = store.take_due(bytes.min(SCRIPT_BYTES), connected_for, count, choice, fastrand::f64()).await;
         let due = answer.map_err(|error| if count > 0 { lock(reply_limit).failed(count, error) } else { error })?;
         (self.next_due, self.is_next_due_stale) =
             (due.next_due_in.map(|wait| Instant::now() + wait), due.has_old_format);
-        has_old_format.fetch_or(due.has_old_format, Relaxed);
+        recovery.has_old_format.fetch_or(due.has_old_format, Relaxed);
         if due.abandoned > 0 {
             group.handler.reporter.emit(EventKind::Claimed { count: due.abandoned });
         }

@@ -45,9 +45,7 @@ pub(super) async fn watch(partition: Arc<Partition>) {
 }
 
 /// Passes on what the poll finds. That also measures the round trip.
-pub(super) async fn poll(
-    Partition { group, index, stream, due_time_changed, has_old_format, .. }: &Partition,
-) -> Result<Polled> {
+pub(super) async fn poll(Partition { group, index, stream, recovery, .. }: &Partition) -> Result<Polled> {
     let polled = stream.poll(&group.flow).await?;
     group.engine.with(|engine| {
         engine.pace.measured_round_trip(polled.round_trip);
@@ -55,7 +53,7 @@ pub(super) async fn poll(
         engine.gate.keys.handle_poll(*index, polled.has_key_records);
         if polled.has_due_times {
             engine.turns.handle_due_times_seen(*index);
-            due_time_changed.notify_one();
+            recovery.due_time_changed.notify_one();
         }
         // While a breaker is open, its own task follows it.
         if *index == 0 && !engine.gate.breaker().is_open() {
@@ -66,8 +64,8 @@ pub(super) async fn poll(
         }
     });
     if polled.has_old_format {
-        has_old_format.store(true, Relaxed);
-        due_time_changed.notify_one();
+        recovery.has_old_format.store(true, Relaxed);
+        recovery.due_time_changed.notify_one();
     }
     if polled.is_being_dealt {
         group.is_being_dealt.send_replace(());

@@ -1,14 +1,19 @@
 //! Runs queued entries, on long-lived workers.
 
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::partition::{Group, GroupConsumer};
+use futures_util::future::select_all;
+
+use super::partition::{Group, GroupConsumer, Partition};
+use super::recorder;
 use super::shared_engine::SharedEngine;
 use crate::consume::engine::{Borrower, Evidence, Finished, Job, JobId, KeyEvidence, NextRun, Wakeup};
 use crate::consume::run::Driver;
 use crate::retry::verdict::{FailureRecord, Verdict, WaitCause};
-use crate::store::{KeyNews, Lane};
+use crate::steps::session::Session;
+use crate::store::{KeyNews, Lane, Lease};
 use crate::support::OnDrop;
 
 /// Without `batch_wait`, how long a batch waits for a page that is already on its way.
@@ -116,6 +121,43 @@ impl Driver for Worker<'_> {
         }
         *clock = Instant::now();
         Ok(())
+    }
+
+    #[inline]
+    fn is_cancelled(&self, id: JobId) -> bool {
+        self.consumer.partitions[id.partition].stream.cancellations.has(id.entry_ref)
+    }
+
+    async fn until_cancelled(&self, jobs: &[Job]) {
+        let watch = |partition: usize| {
+            let is_among = move |cancelled: &HashSet<_>| {
+                jobs.iter().any(|job| job.id.partition == partition && cancelled.contains(&job.id.entry_ref))
+            };
+            self.consumer.partitions[partition].stream.cancellations.until_has(is_among)
+        };
+        match jobs {
+            [job] => watch(job.id.partition).await,
+            _ => {
+                _ = select_all(
+                    BTreeSet::from_iter(jobs.iter().map(|job| job.id.partition))
+                        .into_iter()
+                        .map(|it| Box::pin(watch(it))),
+                )
+                .await
+            }
+        }
+    }
+
+    async fn is_parent_cancelled(&mut self, job: &Job) -> Result<bool, Verdict> {
+        let Partition { stream, store, .. } = &*self.consumer.partitions[job.id.partition];
+        Ok(stream.cancellations.has_parent_of(&job.entry, store).await)
+    }
+
+    async fn open_steps(&mut self, job: &Job) -> Result<Option<Arc<Session>>, Verdict> {
+        if job.lease != Lease::FIRST {
+            self.on_wait();
+        }
+        recorder::open(&self.consumer.partitions[job.id.partition], job).await.map(Some).map_err(|_| AFTER_OUTAGE)
     }
 
     fn weigh_key(&mut self, job: &Job, evidence: KeyEvidence) -> (Option<KeyNews>, bool) {

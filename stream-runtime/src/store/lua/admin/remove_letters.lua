@@ -29,7 +29,7 @@ end
 -- A replayed letter waits in the room like any other entry, under the id that it had as a letter.
 local function replay(id)
   local stored = redis.call('XRANGE', dead, id, id)[1]
-  if stored then enter_unlisted('replay:' .. id, DUE + now(), 'replay', '', pack(stored[2])) end
+  if stored then revive_progress(id, enter_unlisted('replay:' .. id, DUE + now(), 'replay', '', pack(stored[2]))) end
 end
 
 -- A script does not roll back, so a key of the wrong type has to fail before a letter is copied.
@@ -43,6 +43,7 @@ while has_more_arguments() do
     spared = spared + 1
   else
     if action == 'replay' then replay(id) end
+        if action == 'purge' then drop_dead_progress(id) end
     taken = taken + (action == 'count' and 1 or redis.call('XDEL', dead, id))
   end
 end

@@ -4,4 +4,5 @@ local refs, keys = list(), remaining()
 record_successes(keys)
 release_keys(keys)
 complete(refs)
+drop_progress(refs)
 return has_woken and 1 or 0

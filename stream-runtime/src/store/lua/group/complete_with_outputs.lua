@@ -23,10 +23,8 @@ end
 
 -- As in `outputs.lua`, these change nothing, and fail before the first XADD if the settling would.
 redis.call('XACK', main, group, '0-0')
-if window then
-  redis.call('HDEL', holders, '')
-  redis.call('ZREMRANGEBYRANK', successes, 1, 0)
-end
+if window then redis.call('HDEL', holders, '') end
+if (window or 0) > 0 then redis.call('ZREMRANGEBYRANK', successes, 1, 0) end
 
 while has_more_arguments() do
   local from, to = list_bounds()
@@ -46,5 +44,6 @@ end
 
 record_successes(keys)
 complete(refs)
+drop_progress(refs)
 release_keys(keys)
 return {statuses, has_staged and 1 or 0}

@@ -2,7 +2,7 @@
 -- under a lease in the room.
 -- Returns {for each entry 'held', 'lost' (another worker has it or has settled it) or 'trimmed' if it needs our copy, how many
 --   entries a newer one of their key has superseded}.
-local keeps_order, refs = ours.mode == 'ordered', list()
+local progress, keeps_order, refs = key(), ours.mode == 'ordered', list()
 local has_room, stored = has_room_for_copies(), call_for(refs, {'HMGET', records})
 local statuses, new_records, new_copies, entries, markers = {}, {}, {}, {}, {}
 for _, ref in ipairs(refs) do expect(ref) end
@@ -33,7 +33,8 @@ for at, ref in ipairs(refs) do
     end
   end
   if status == 'held' then
-    local score = cause == '' and LEASED + now() + ours.idle or DUE + now() + delay
+    if (cause == 'signal' or cause == 'children') and redis.call('HEXISTS', progress, '!' .. ref) == 1 then delay = 0 end
+        local score = cause == '' and LEASED + now() + ours.idle or DUE + now() + delay
     if cause ~= '' and delay == 0 and failures == '' and not is_replay(ref) then score = due_in_stream_order(ref) end
     lane, failures = lane ~= '' and lane or old_lane, failures ~= '' and failures or old_failures
     append(append(new_records, ref), pack(kept_deliveries, cause == '' and owner or '', cause == '' and old_cause or cause, lane, old_size, failures))

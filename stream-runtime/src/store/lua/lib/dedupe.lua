@@ -1,8 +1,10 @@
 -- Shared by the scripts that deduplicate. `successes` has each idempotency key by the time of its success, so a shorter
--- window holds at once. It has no expiry, since hosts evict such keys.
+-- window holds at once. It has no expiry, since hosts evict such keys. With a window of 0 an
+-- entry only holds its key, as one with steps does.
 local successes, window = key(), number()
 
 local function have_succeeded(keys)
+    if window == 0 then return {} end
   local found, oldest = call_for(keys, {'ZMSCORE', successes}), now() - window
   for at = 1, #keys do found[at] = found[at] and tonumber(found[at]) >= oldest end
   add_old_successes(keys, found, window)
@@ -10,7 +12,7 @@ local function have_succeeded(keys)
 end
 
 local function record_successes(keys)
-  if #keys == 0 then return end
+  if #keys == 0 or window == 0 then return end
   -- This first write also lets the ZADD pass the memory limit.
   redis.call('ZREMRANGEBYRANK', successes, 1, 0)
   remove_ended(successes, now() - window, 2 * #keys)

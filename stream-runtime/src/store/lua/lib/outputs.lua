@@ -3,10 +3,10 @@
 -- An output that cannot be added to its target here goes into that target's staging stream, and so do all later ones
 -- until that is empty. `staged` lists those targets, by the time from which a worker may forward their outputs.
 -- `staging` has each one's epoch, and after it the last id if its staging stream has ended empty.
--- A target is a stream, or a stream's scheduled messages.
+-- A target is a stream, a stream's scheduled messages, or a group's signals.
 -- KEYS: staged set, staging hash, then for each target: its staging stream, and its own keys if they are in this slot.
 -- ARGV: 1 to pass the memory limit, a new epoch, how many targets there are, then for each: its name, 1 if its own keys
---   are given, and 'fields' for a stream or 'change' for scheduled messages.
+--   are given, and 'fields' for a stream, 'change' for scheduled messages or 'signal'.
 local staged, staging, passes_memory_limit, new_epoch = key(), key(), number() == 1, argument()
 local targets, has_staged = {}, false
 
@@ -27,6 +27,7 @@ for at = 1, number() do
   target.field = argument()
   target.key = has_keys and target.field == 'fields' and key()
   target.schedule = has_keys and target.field == 'change' and schedule_keys()
+    target.signals = has_keys and target.field == 'signal' and signal_keys()
   -- Arguments are text, and this spares converting each output's.
   targets[tostring(at)] = target
 end
@@ -63,7 +64,8 @@ end
 
 local function add_directly(target, fields)
   if target.key then return not is_error(redis.pcall('XADD', target.key, '*', cmsgpack.unpack(fields))) end
-  if not target.schedule or not pcall(change_schedule, target.schedule, fields) then return false end
+  if target.signals then return (pcall(deliver, target.signals, fields)) end
+    if not target.schedule or not pcall(change_schedule, target.schedule, fields) then return false end
   pcall(renew_quiet, target.schedule)
   return true
 end

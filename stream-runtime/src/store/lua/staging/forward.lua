@@ -2,7 +2,7 @@
 -- staging stream, of the last one that was.
 -- Returns the mark. It fails only if it has added nothing.
 local marks, epoch, after = key(), argument(), argument()
-local schedule = #KEYS > 2 and schedule_keys()
+local schedule, signals = #KEYS == 4 and schedule_keys(), #KEYS > 4 and signal_keys()
 local stream = key()
 local old_mark = redis.call('HMGET', marks, epoch)[1] or '0-0'
 -- A mark before the one that the page follows means that a failover has lost the outputs between.
@@ -12,7 +12,7 @@ if is_before(old_mark, after) or not is_before(old_mark, ARGV[3]) then return ol
 redis.call('HSET', marks, epoch, old_mark)
 local function add(output)
   if stream then return redis.pcall('XADD', stream, '*', cmsgpack.unpack(output)) end
-  local is_done, problem = pcall(change_schedule, schedule, output)
+  local is_done, problem = pcall(schedule and change_schedule or deliver, schedule or signals, output)
   return not is_done and {err = problem}
 end
 

@@ -17,6 +17,7 @@ use crate::consume::run::event_of_settled;
 use crate::report::EventKind;
 use crate::retry::verdict::{Verdict, WaitCause};
 use crate::store::{Cause, Lane, LastCopy, LeaseStatus, Result, RunStatus, SCRIPT_PAGE, StoreError, WaitingEntry};
+use crate::support::lock;
 
 /// Sends the successes that have no records in one plain `XACK`, as soon as the one before has returned.
 pub(super) async fn acknowledge(partition: Arc<Partition>) {
@@ -63,6 +64,10 @@ async fn settle_page(partition: &Partition, mut page: Vec<Settlement>, which: Tr
     let [mut successes, mut with_outputs, mut waiting, mut dead] = [(); 4].map(|()| Vec::new());
     for settlement in page {
         match settlement.verdict {
+            // A child's report goes as an output does.
+            Verdict::Acknowledge | Verdict::Duplicate if settlement.job.entry.has_parent() => {
+                with_outputs.push(Settlement { verdict: Verdict::Publish(Arc::default()), ..settlement })
+            }
             Verdict::Acknowledge | Verdict::Duplicate => successes.push(settlement),
             Verdict::Publish(_) => with_outputs.push(settlement),
 
@@ -131,8 +136,8 @@ impl Settler<'_> {
 
         match self.partition.store.complete(&completions).await {
             Ok(true) => {
-                self.partition.has_woken_a_lane.store(true, Relaxed);
-                self.partition.due_time_changed.notify_one();
+                self.partition.recovery.has_woken_a_lane.store(true, Relaxed);
+                self.partition.recovery.due_time_changed.notify_one();
             }
             Ok(false) => {}
             Err(error) => return self.refused(successes, error),
@@ -141,7 +146,7 @@ impl Settler<'_> {
     }
 
     async fn wait(&mut self, settlements: Vec<Settlement>) {
-        let Partition { group, store, due_time_changed, .. } = self.partition;
+        let Partition { group, store, recovery, .. } = self.partition;
         let entries =
             group.engine.with(|engine| {
                 Vec::from_iter(settlements.iter().map(|it| {
@@ -158,6 +163,9 @@ impl Settler<'_> {
             Err(error) => return self.refused(settlements, error),
         };
         for (Settlement { job, verdict, in_doubt }, status) in settlements.into_iter().zip(statuses) {
+            if matches!(verdict, Verdict::Wait { cause: WaitCause::Signal | WaitCause::Children, .. }) {
+                *lock(&recovery.began_expecting) = Some(Instant::now());
+            }
             let event = match status {
                 LeaseStatus::Held => event_of_settled(&job, &verdict),
                 _ => (!in_doubt).then(|| EventKind::LeaseLost { id: job.entry.id() }),
@@ -165,7 +173,7 @@ impl Settler<'_> {
             event.into_iter().for_each(|event| group.handler.reporter.emit(event));
             self.settled.answered.push((job.id, false));
         }
-        due_time_changed.notify_one();
+        recovery.due_time_changed.notify_one();
     }
 
     fn refused(&mut self, mut settlements: Vec<Settlement>, error: StoreError) {
@@ -188,7 +196,7 @@ impl Partition {
     /// The end of an entry in a lane makes the next one due.
     fn note_left_room(&self, settled: &[Settlement]) {
         if settled.iter().any(|it| it.job.key().is_some() && (it.job.lease.is_in_room || it.job.slot().is_some())) {
-            self.due_time_changed.notify_one();
+            self.recovery.due_time_changed.notify_one();
         }
     }
 }

@@ -4,8 +4,9 @@ use std::time::Instant;
 
 use futures_util::future::join_all;
 
+use crate::codec::{ChildOutcome, Outputs};
 use crate::consume::drive::group::partition::Partition;
-use crate::consume::engine::Settlement;
+use crate::consume::engine::{Job, Settlement};
 use crate::report::EventKind;
 use crate::retry::verdict::{Verdict, WaitCause};
 use crate::store::{LastCopy, OutputRules, Result, RunStatus, RunWithOutputs, SCRIPT_PAGE, StoreError};
@@ -96,7 +97,15 @@ async fn send(partition: &Partition, runs: &[&[Settlement]], last_copies: LastCo
         let Verdict::Publish(outputs) = &run[0].verdict else { return None };
         let mut completions = Vec::from_iter(run.iter().map(|settlement| settlement.job.completion()));
         completions.sort_unstable_by_key(|completion| completion.entry_ref);
-        Some(RunWithOutputs { completions, outputs })
+        let outcome = |job: &Job| {
+            if job.keys.as_ref().is_some_and(|keys| keys.is_skipped) {
+                ChildOutcome::Cancelled
+            } else {
+                ChildOutcome::Succeeded
+            }
+        };
+        let reports = Outputs::reports(&store.keys.group, run.iter().map(|it| (&it.job.entry, outcome(&it.job))));
+        Some(RunWithOutputs { completions, outputs, reports })
     }));
     let rules = OutputRules { frees_memory: group.handler.options.has_retention(), last_copies };
     let (statuses, has_staged) = store.complete_with_outputs(&runs, rules).await?;
@@ -110,6 +119,7 @@ fn report(Partition { group, .. }: &Partition, run: &[Settlement], status: RunSt
         RunStatus::Counts => reporter.published(count),
         // Most likely our own earlier try has settled it.
         RunStatus::Late if run[0].in_doubt => {}
+        _ if count == 0 => {}
         _ => reporter.emit(EventKind::OutputsDropped { id, count, is_entry_gone: status == RunStatus::Gone }),
     }
 }

@@ -217,7 +217,7 @@ fn a_success_wakes_the_recovery_only_if_it_has_made_the_next_of_its_lane_due() {
     it.rig.line_up(&[(1, "k"), (2, "k")]);
     let woken = [1, 2].map(|n| {
         it.settle([Settlement { job: job(n), verdict: Verdict::Acknowledge, in_doubt: false }]);
-        futures_util::FutureExt::now_or_never(it.partition.due_time_changed.notified()).is_some()
+        futures_util::FutureExt::now_or_never(it.partition.recovery.due_time_changed.notified()).is_some()
     });
     assert_eq!(woken, [true, false]);
 }

@@ -1,5 +1,7 @@
 //! The steps of a run, which every kind of consumer shares: mark, deduplicate, expire, call, judge and report.
 
+mod steps;
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -7,7 +9,9 @@ use super::engine::{AFTER_TRIAL, Evidence, Finished, Job, JobId, JobKeys, KeyEvi
 use crate::delivery::Origin;
 use crate::handler::{Attempt, Fault, Handler, Outcome};
 use crate::retry::verdict::{self, FailureRecord, Verdict, WaitCause, error_text};
-use crate::store::KeyNews;
+use crate::steps::FailedStep;
+use crate::steps::session::Session;
+use crate::store::{CANCELLED, KeyNews};
 use crate::support::Stop;
 use crate::{DeadReason, EventKind, Failure, FailureKind};
 
@@ -40,6 +44,26 @@ pub(super) trait Driver {
 
     /// Called if a run does not end at its first poll.
     fn on_wait(&self) {}
+
+    /// Whether an operator has cancelled this entry.
+    fn is_cancelled(&self, _: JobId) -> bool {
+        false
+    }
+
+    /// Waits until an operator has cancelled one of these.
+    fn until_cancelled(&self, _: &[Job]) -> impl Future<Output = ()> + Send {
+        std::future::pending()
+    }
+
+    /// For a fan-out's child that has not started.
+    async fn is_parent_cancelled(&mut self, _: &Job) -> Result<bool, Self::Interruption> {
+        Ok(false)
+    }
+
+    /// Reads what an entry's steps have recorded.
+    async fn open_steps(&mut self, _: &Job) -> Result<Option<Arc<Session>>, Self::Interruption> {
+        Ok(None)
+    }
 
     fn throttle(&self, _: Duration) {}
 
@@ -74,12 +98,24 @@ impl Pipeline<'_> {
         if let Some(verdict) = self.prepare(job, driver, clock).await? {
             return Ok(verdict);
         }
+        let session = if self.handler.options.steps { Box::pin(driver.open_steps(job)).await? } else { None };
         let outcome = match job.has_crashed() {
             // The entry's last run has killed a process, which counts as this run's failure.
             true => Outcome::Faulted(Fault::crash()),
-            false => self.handler.run(self.attempt(job), self.stop, || driver.on_wait()).await,
+            false => {
+                let (mut attempt, failures) = (self.attempt(job), session.as_ref().map_or(0, |it| it.failures(None)));
+                (attempt.number, attempt.deliveries) =
+                    (attempt.number.saturating_add(failures), attempt.deliveries + u64::from(failures));
+                self.handler
+                    .run(attempt, session.as_ref(), self.stop, || on_wait(driver, std::slice::from_ref(job)))
+                    .await
+            }
         };
-        let verdict = self.judge(job, driver, &outcome);
+        let verdict = match (&outcome, &session) {
+            (Outcome::Suspended, Some(session)) => Box::pin(self.judge_steps(job, driver, session)).await,
+            (Outcome::Aborted, _) => self.cancel(job),
+            _ => self.judge(job, driver, &outcome),
+        };
         drop(outcome);
         self.report(job, &verdict, self.time_run(clock));
         Ok(verdict)
@@ -93,9 +129,14 @@ impl Pipeline<'_> {
         clock: &mut Instant,
         finished: &mut Finished,
     ) {
-        let has_steps =
-            self.handler.options.expire.is_some() || jobs.iter().any(|job| job.slot().is_some_and(|it| it.has_rate));
-        for mut job in if has_steps { std::mem::take(jobs) } else { Vec::new() } {
+        let needs_preparing = |job: &Job| {
+            job.slot().is_some_and(|it| it.has_rate) || job.entry.has_parent() || driver.is_cancelled(job.id)
+        };
+        for mut job in if self.handler.options.expire.is_some() || jobs.iter().any(needs_preparing) {
+            std::mem::take(jobs)
+        } else {
+            Vec::new()
+        } {
             match self.prepare(&mut job, driver, clock).await {
                 Ok(None) => jobs.push(job),
                 Ok(Some(verdict)) | Err(verdict) => finished.verdicts.push((job, verdict)),
@@ -103,7 +144,7 @@ impl Pipeline<'_> {
         }
         if !jobs.is_empty() {
             let attempts = Vec::from_iter(jobs.iter().map(|job| self.attempt(job)));
-            let (outcome, undecodable) = self.handler.run_batch(&attempts, self.stop, || driver.on_wait()).await;
+            let (outcome, undecodable) = self.handler.run_batch(&attempts, self.stop, || on_wait(driver, jobs)).await;
             self.judge_batch(jobs, driver, (&outcome, undecodable), &mut finished.verdicts);
             let elapsed = self.time_run(clock);
             finished.verdicts.iter().for_each(|(job, verdict)| self.report(job, verdict, elapsed));
@@ -119,6 +160,9 @@ impl Pipeline<'_> {
         clock: &mut Instant,
     ) -> Result<Option<Verdict>, D::Interruption> {
         let options = &self.handler.options;
+        if driver.is_cancelled(job.id) {
+            return Ok(Some(self.cancel(job)));
+        }
         // The mark comes first, so that it covers every call of the codec, the handler and the policy.
         if job.runs_as_suspect {
             let marked = job.marked_record();
@@ -128,6 +172,12 @@ impl Pipeline<'_> {
         }
         if options.dedupe.is_some() && driver.is_duplicate(job).await? {
             self.handler.reporter.emit(EventKind::Duplicate { id: job.entry.id() });
+            return Ok(Some(Verdict::Duplicate));
+        }
+        if job.entry.has_parent() && job.record.is_none() && Box::pin(driver.is_parent_cancelled(job)).await? {
+            let keys = job.keys.get_or_insert_default();
+            (keys.is_skipped, keys.idempotency) = (true, None);
+            self.handler.reporter.emit(EventKind::Skipped { id: job.entry.id() });
             return Ok(Some(Verdict::Duplicate));
         }
         driver.pass_gate(job, clock).await?;
@@ -150,40 +200,54 @@ impl Pipeline<'_> {
         }
         let (lane, key, decoded) = callable.decode_ahead(&job.entry).unwrap_or_default();
         Box::new(JobKeys {
-            idempotency: options.dedupe.map(|_| self.attempt(job).delivery(key).idempotency_key().to_owned()),
+            idempotency: (options.dedupe.is_some() || options.steps)
+                .then(|| self.attempt(job).delivery(key).idempotency_key().to_owned()),
             key: lane.map(Arc::from),
             is_ordered: options.keeps_order() && !job.id.entry_ref.replay,
             slot: None,
             news: None,
+            is_skipped: false,
             // A suspect's payload must be dropped under its mark, and a large one would double its memory.
             decoded: if job.is_suspect() || job.entry.size() > MAX_KEPT_BYTES { Default::default() } else { decoded },
         })
     }
 
-    /// It runs the codec only if the entry is no suspect.
     pub(super) fn expire(self, job: &mut Job, limit: Duration) -> Verdict {
         let failure = job.last_error().map(|error| format!(", after this failure: {error}")).unwrap_or_default();
         job.record.get_or_insert_default().error =
             error_text(&format_args!("it is older than `expire`, which is {limit:?}{failure}"));
+        self.end_unrun(job, DeadReason::Expired)
+    }
+
+    fn cancel(self, job: &mut Job) -> Verdict {
+        job.record.get_or_insert_default().error = CANCELLED.to_owned();
+        self.end_unrun(job, DeadReason::Cancelled)
+    }
+
+    /// It runs the codec only if the entry is no suspect.
+    fn end_unrun(self, job: &Job, reason: DeadReason) -> Verdict {
         let attempt = self.attempt(job);
         Verdict::dead_letter(
-            DeadReason::Expired,
+            reason,
             &if job.is_suspect() { attempt.delivery(None) } else { self.handler.delivery(attempt) },
         )
     }
 
     #[inline]
     pub(super) fn judge(self, job: &mut Job, driver: &mut impl Driver, outcome: &Outcome) -> Verdict {
+        self.weigh(job, driver, outcome).unwrap_or_else(|| self.verdict(job, outcome))
+    }
+
+    /// Tells throttles and breakers how a run has ended. Returns the verdict for a failure that uses no attempt.
+    #[inline]
+    fn weigh(self, job: &mut Job, driver: &mut impl Driver, outcome: &Outcome) -> Option<Verdict> {
         if let Some(time) = outcome.throttle() {
             driver.throttle(self.handler.options.wait(time));
         }
         if let Some(verdict) = self.judge_key(job, driver, outcome) {
-            return verdict;
+            return Some(verdict);
         }
-        match self.handler.options.breaker.and_then(|_| self.excuse_failure(job, driver, outcome)) {
-            Some(verdict) => verdict,
-            None => self.verdict(job, outcome),
-        }
+        self.handler.options.breaker.and_then(|_| self.excuse_failure(job, driver, outcome))
     }
 
     /// Notes what a run says about its key. Returns the verdict for a failure that uses no attempt.
@@ -247,8 +311,8 @@ impl Pipeline<'_> {
         if options.breaker.is_some() && entries > 0 && outcome.is_success() {
             driver.weigh(jobs[0].id, Evidence::Works);
         }
-        // Only a run by itself shows whose key is throttled.
-        let mut runs_again = matches!(outcome, Outcome::KeyThrottled(_));
+        // Only a run by itself shows whose key is throttled, or which entry is cancelled.
+        let mut runs_again = matches!(outcome, Outcome::KeyThrottled(_) | Outcome::Aborted);
         if let Outcome::Faulted(Fault::Failed(kind, error)) = outcome
             && options.mode.retries()
         {
@@ -277,7 +341,8 @@ impl Pipeline<'_> {
             Outcome::Succeeded => Verdict::Acknowledge,
             Outcome::Published(outputs) => Verdict::Publish(Arc::clone(outputs)),
             Outcome::Duplicate => Verdict::Duplicate,
-            Outcome::Cancelled => Verdict::hand_back(WaitCause::Interrupted),
+
+            Outcome::Cancelled | Outcome::Aborted | Outcome::Suspended => Verdict::hand_back(WaitCause::Interrupted),
             Outcome::Deferred(delay) | Outcome::Throttled(delay) | Outcome::KeyThrottled(delay) => {
                 job.record.get_or_insert_default().deferred = true;
                 wait(*delay, WaitCause::Deferred)
@@ -327,7 +392,14 @@ impl Pipeline<'_> {
             }
         };
         job.record = Some(record);
-        verdict
+        match (verdict, fault) {
+            // The letter says why its step has failed for good.
+            (Verdict::DeadLetter { reason, key }, Fault::Failed(_, error)) => Verdict::DeadLetter {
+                reason: error.downcast_ref::<FailedStep>().map_or(reason, |step| step.reason),
+                key,
+            },
+            (verdict, _) => verdict,
+        }
     }
 
     #[inline]
@@ -345,11 +417,18 @@ impl Pipeline<'_> {
     }
 }
 
+fn on_wait<'a>(driver: &'a impl Driver, jobs: &'a [Job]) -> impl Future<Output = ()> {
+    driver.on_wait();
+    driver.until_cancelled(jobs)
+}
+
 /// The event of a verdict that Redis has recorded, if it has one.
 pub(super) fn event_of_settled(job: &Job, verdict: &Verdict) -> Option<EventKind> {
     let id = job.entry.id();
     match *verdict {
-        Verdict::Wait { delay, cause: WaitCause::Retry } => Some(EventKind::RetryScheduled { id, delay }),
+        Verdict::Wait { delay, cause: WaitCause::Retry | WaitCause::StepRetry } => {
+            Some(EventKind::RetryScheduled { id, delay })
+        }
         Verdict::Wait { delay, cause: WaitCause::Deferred } => Some(EventKind::Deferred { id, delay }),
         Verdict::DeadLetter { reason, .. } => Some(EventKind::DeadLettered { id, reason }),
         _ => None,

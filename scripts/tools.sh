@@ -81,3 +81,12 @@ need_producers() {
   python_environment python --requirement tests/producers/requirements.txt
   npm install --prefix tests/producers --silent --no-package-lock --no-audit --ignore-scripts
 }
+
+# Its makers publish the server on npm.
+need_restate() {
+  need npm nodejs npm node
+  [ -d "$TOOLS/restate/node_modules" ] ||
+    npm install --prefix "$TOOLS/restate" --silent --no-audit --ignore-scripts @restatedev/restate-server@1.8.1
+  RESTATE_SERVER=$(echo "$TOOLS"/restate/node_modules/@restatedev/restate-server-*/bin/restate-server)
+  export RESTATE_SERVER
+}

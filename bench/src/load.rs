@@ -55,7 +55,7 @@ pub fn add(redis: &mut Connection, format: &str, count: u64, holder: Option<(&st
         cmd("XREADGROUP").arg(&["GROUP", GROUP, consumer, "STREAMS", STREAM, ">"]).exec(redis)?;
         if consumer == "_waiting" {
             let due = std::time::UNIX_EPOCH.elapsed()?.as_millis() as u64 + delay;
-cmd("EVAL").arg((ENTER_ROOM, 1, STREAM, due, delay / 2, &ids[0])).exec(redis)?;
+            cmd("EVAL").arg((ENTER_ROOM, 1, STREAM, due, delay / 2, &ids[0])).exec(redis)?;
         }
     }
     Ok(())

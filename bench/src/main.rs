@@ -24,12 +24,13 @@ mod proxy;
 mod replicas;
 mod scheduled;
 mod sql;
+mod steps;
 mod suite;
 
 use anyhow::{Result, bail};
 
 use crate::common::Args;
-use crate::peers::{floor, queues, redis_rs, rust_stream, sea};
+use crate::peers::{bull_steps, floor, queues, redis_rs, restate, rust_stream, sea};
 
 fn main() -> Result<()> {
     if std::env::args().count() <= 2 {
@@ -46,8 +47,13 @@ fn main() -> Result<()> {
             "produce" => load::produce(&args),
             "ours" => ours::consume(&args).await,
             "publish" => ours::publish(&args).await,
-            "replicated" => replicas::run(args).await, "waiting_keys" => keys::waiting(&args).await,
-"idle" => ours::idle(&args).await,
+            "replicated" => replicas::run(args).await,
+            "waiting_keys" => keys::waiting(&args).await,
+            "steps" => steps::run(args).await,
+            "sleeping" => steps::sleeping(&args).await,
+            "bullmq_steps" => bull_steps::run(args).await,
+            "restate" => restate::run(&args).await,
+            "idle" => ours::idle(&args).await,
             "broadcast" => channels::broadcast(&args),
             "channel" => channels::ours(&args).await,
             "subscriber" => channels::bare(&args).await,

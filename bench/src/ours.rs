@@ -20,6 +20,11 @@ pub fn start_meter(args: &Args) -> Result<()> {
     Ok(())
 }
 
+pub fn start_meter_on_empty_server(args: &Args) -> Result<()> {
+    *METER.lock().expect("the meter's lock") = Some(Meter::loaded(args)?);
+    Ok(())
+}
+
 pub fn take_meter() -> Result<Meter> {
     METER.lock().expect("the meter's lock").take().context("no meter")
 }
@@ -54,16 +59,24 @@ async fn in_order(order: Order) {
 }
 
 /// 10,000 keys come in turn, so that each has room.
-fn in_turn(order: &Order) -> u64 { order.order_id % 10_000 }
+fn in_turn(order: &Order) -> u64 {
+    order.order_id % 10_000
+}
 
 /// Each key's 20 entries come together, so that nearly all wait.
-fn together(order: &Order) -> u64 { order.order_id / 20 }
+fn together(order: &Order) -> u64 {
+    order.order_id / 20
+}
 
 #[stream_handler(stream = STREAM, group = GROUP, key = in_turn, key_concurrency = 2)]
-async fn keys_with_room(order: Order) { record(&order); }
+async fn keys_with_room(order: Order) {
+    record(&order);
+}
 
 #[stream_handler(stream = STREAM, group = GROUP, key = together, key_concurrency = 2)]
-async fn crowded_keys(order: Order) { record(&order); }
+async fn crowded_keys(order: Order) {
+    record(&order);
+}
 
 #[stream_handler(stream = STREAM, group = GROUP, batch = 256)]
 async fn batch(orders: Vec<Order>) {
@@ -91,8 +104,9 @@ fn mount(args: &Args) -> Builder {
         "dedupe" => builder.register(once),
         "cursor_dedupe" => builder.register_with(once, |options| options.cursor("c")),
         "ordered" => builder.register(in_order),
-        "keys" => builder.register(keys_with_room), "crowded_keys" => builder.register(crowded_keys),
-"waits" => builder.register(waits),
+        "keys" => builder.register(keys_with_room),
+        "crowded_keys" => builder.register(crowded_keys),
+        "waits" => builder.register(waits),
         // The default would spend a minute in waiting for the entries to count as abandoned.
         "impatient" => builder.register_with(flat, |options| options.idle(Duration::from_secs(1))),
         // So that several sweeps fall into the run.

@@ -232,12 +232,75 @@ pub const PLAN: &[Comparison] = &[
             ("Publisher::dedupe", "publish 200000 rt=multi dedupe=1"),
         ],
     },
-    Comparison { title: "One replica: publish_all", rounds: 5, figures: &["msg_s"], contenders: &[("Not confirmed", "replicated 200000 rt=multi of=all replicas=0"), ("Confirmed", "replicated 200000 rt=multi of=all")] },
-Comparison { title: "One replica: 64 tasks that each publish", rounds: 5, figures: &["msg_s"], contenders: &[("Not confirmed", "replicated 128000 rt=multi of=tasks replicas=0"), ("Confirmed", "replicated 128000 rt=multi of=tasks")] },
-Comparison { title: "One replica: the relay", rounds: 5, figures: &["msg_s"], contenders: &[("Not confirmed", "replicated 100000 rt=multi of=relay replicas=0 database=POSTGRES"), ("Confirmed", "replicated 100000 rt=multi of=relay database=POSTGRES")] },
-Comparison { title: "Limits for each key", rounds: 5, figures: &["msg_s", "client_us", "server_us", "rss_mb"], contenders: &[("A plain group", "ours 200000 rt=multi"), ("10,000 keys that have room", "ours 200000 rt=multi handler=keys"), ("Each key's entries come together", "ours 200000 rt=multi handler=crowded_keys")] },
-Comparison { title: "1,000,000 keys that wait", rounds: 1, figures: &["rss_mb", "waiting", "records_left"], contenders: &[("debounce", "waiting_keys 1000000 rt=multi")] },
-Comparison {
+    Comparison {
+        title: "One replica: publish_all",
+        rounds: 5,
+        figures: &["msg_s"],
+        contenders: &[
+            ("Not confirmed", "replicated 200000 rt=multi of=all replicas=0"),
+            ("Confirmed", "replicated 200000 rt=multi of=all"),
+        ],
+    },
+    Comparison {
+        title: "One replica: 64 tasks that each publish",
+        rounds: 5,
+        figures: &["msg_s"],
+        contenders: &[
+            ("Not confirmed", "replicated 128000 rt=multi of=tasks replicas=0"),
+            ("Confirmed", "replicated 128000 rt=multi of=tasks"),
+        ],
+    },
+    Comparison {
+        title: "One replica: the relay",
+        rounds: 5,
+        figures: &["msg_s"],
+        contenders: &[
+            ("Not confirmed", "replicated 100000 rt=multi of=relay replicas=0 database=POSTGRES"),
+            ("Confirmed", "replicated 100000 rt=multi of=relay database=POSTGRES"),
+        ],
+    },
+    Comparison {
+        title: "Limits for each key",
+        rounds: 5,
+        figures: &["msg_s", "client_us", "server_us", "rss_mb"],
+        contenders: &[
+            ("A plain group", "ours 200000 rt=multi"),
+            ("10,000 keys that have room", "ours 200000 rt=multi handler=keys"),
+            ("Each key's entries come together", "ours 200000 rt=multi handler=crowded_keys"),
+        ],
+    },
+    Comparison {
+        title: "1,000,000 keys that wait",
+        rounds: 1,
+        figures: &["rss_mb", "waiting", "records_left"],
+        contenders: &[("debounce", "waiting_keys 1000000 rt=multi")],
+    },
+    Comparison {
+        title: "Steps: workflows of three",
+        rounds: 3,
+        figures: &["msg_s"],
+        contenders: &[
+            ("stream-runtime", "steps 50000 rt=multi"),
+            ("BullMQ", "bullmq_steps 20000 rt=multi"),
+            ("Restate", "restate 20000"),
+        ],
+    },
+    Comparison {
+        title: "Steps: a fan-out of 10,000",
+        rounds: 5,
+        figures: &["secs"],
+        contenders: &[
+            ("BullMQ", "bullmq_steps 10000 rt=multi of=fan_out"),
+            ("stream-runtime", "steps 10000 rt=multi of=fan_out"),
+        ],
+    },
+    Comparison {
+        title: "Steps: entries that sleep",
+        rounds: 1,
+        figures: &["commands_s", "rss_mb", "server_mb"],
+        contenders: &[("10,000", "sleeping 10000 rt=multi"), ("1,000,000", "sleeping 1000000 rt=multi")],
+    },
+    Comparison {
         title: "100 idle handlers",
         rounds: 1,
         figures: &["cpu_percent", "commands_s_each"],

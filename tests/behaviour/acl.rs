@@ -19,6 +19,7 @@ fn the_documented_acl_is_enough_and_all_of_it_is_used() {
     let worker = Running::start(setup.builder(&rig.journal));
     rig.add("n 4 sleep 1000");
     rig.expect_once([0, 1, 3, 4]);
+    until("the old replay stream is gone", || rig.count("EXISTS {orders}:workers:replay") == 0);
     rig.run("XGROUP DESTROY orders workers");
     rig.until_line("GroupRecreated");
     worker.stop();
@@ -53,11 +54,27 @@ fn limited(rig: &Rig, rows: &[&str]) -> String {
 #[test]
 fn the_documented_acl_is_enough_for_partitions() {
     let rig = Rig::start();
-    let setup = Setup { url: limited(&rig, &["`partitions`"]), partitions: Some(2), ..rig.setup("a") };
+    let setup =
+        Setup { url: limited(&rig, &["`partitions`", "Waiting for replicas"]), partitions: Some(2), ..rig.setup("a") };
     let publisher = block_on(Publisher::connect(&setup.url)).unwrap().partitioned("orders", 2);
     block_on(publisher.publish("k", &Task { fail: Some(1), ..Task::numbered(1) })).unwrap();
     Rig::drain_with(setup.builder(&rig.journal));
     assert_eq!((rig.journal.successes(), rig.ask::<Vec<redis::Value>>("ACL LOG")), (vec![1], vec![]));
+}
+
+#[test]
+fn the_documented_acl_is_enough_for_steps() {
+    let rig = Rig::start();
+    let setup = Setup { url: limited(&rig, &["`Steps`", "Waiting for replicas"]), ..rig.setup("a") };
+    block_on(block_on(Publisher::connect(&setup.url)).unwrap().signal("orders", "workers", "0", "go", &())).unwrap();
+    rig.add("n 0");
+    let _worker = Running::start(setup.flow(&rig.journal, |it| async move {
+        it.steps.wait_for::<()>("go", HOUR).await?;
+        it.steps.sleep("nap", ms(10)).await?;
+        it.step("end", 1).await
+    }));
+    rig.expect_said(&["end", "end"]);
+    assert_eq!(rig.ask::<Vec<redis::Value>>("ACL LOG"), []);
 }
 
 #[test]
@@ -67,7 +84,7 @@ fn the_documented_acl_is_enough_for_a_channel() {
         witness.journal.note(Note::Line(format!("{notice:?}")));
     }
     let rig = Rig::start();
-    let url = limited(&rig, &["A channel handler"]);
+    let url = limited(&rig, &["A channel handler", "Waiting for replicas"]);
     rig.run("ACL SETUSER worker resetchannels &news +publish");
     let _worker = Running::start(rig.setup("a").bare(&url, &rig.journal).register(hear)).ready();
     block_on(block_on(Publisher::connect(&url)).unwrap().notify("news", &7)).unwrap();

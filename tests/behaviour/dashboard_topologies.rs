@@ -23,7 +23,7 @@ fn add_users(node: &Raw, rows: &[&str]) {
 #[test]
 fn on_a_cluster_with_partitions_letters_are_found_and_replayed_and_entries_are_seen_and_added() {
     let (cluster, rig) = (Cluster::start(3, ""), Rig::start());
-    cluster.nodes.iter().for_each(|node| add_users(&node.raw, &["A Cluster", "`partitions`"]));
+    cluster.nodes.iter().for_each(|node| add_users(&node.raw, &["A Cluster", "`partitions`", "Waiting for replicas"]));
     let url_of = |user: &str| cluster.url().replace("//", &format!("//{user}:password@"));
     let setup = Setup { partitions: Some(6), max_retries: 0, ..Setup::new(url_of("worker"), "a") };
     let _worker = Running::start(setup.builder(&rig.journal)).ready();

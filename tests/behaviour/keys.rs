@@ -27,13 +27,6 @@ fn waiting(rig: &Rig) -> Vec<(String, u64, KeyWait)> {
     block_on(rig.group().waiting_keys()).unwrap().into_iter().map(|it| (it.key, it.entries, it.reason)).collect()
 }
 
-#[track_caller]
-fn expect_nothing_left(rig: &Rig) {
-    let is_lasting =
-        |key: &String| key.ends_with(":info") || key.ends_with(":dead") || rig.ask::<i64>(&format!("PTTL {key}")) != -1;
-    until("nothing is left", || rig.ask::<Vec<String>>("KEYS {orders}:workers:*").iter().all(is_lasting));
-}
-
 #[test]
 fn a_key_uses_its_slots_and_no_more_in_all_processes_together() {
     let rig = Rig::start();
@@ -49,7 +42,7 @@ fn a_key_uses_its_slots_and_no_more_in_all_processes_together() {
     rig.expect_once(0..80);
     assert_eq!([0..40, 40..80].map(|numbers| most_at_once(&runs_in(&rig, numbers))), [2, 2]);
     assert!(runs_in(&rig, 0..40).iter().all(|run| run.deliveries == 1));
-    expect_nothing_left(&rig);
+    rig.expect_nothing_left();
 }
 
 #[test]
@@ -81,7 +74,7 @@ fn a_slot_outlasts_idle_under_a_live_run_and_comes_back_after_a_kill() {
     drop(first);
     rig.open("go");
     rig.expect_once(0..5);
-    expect_nothing_left(&rig);
+    rig.expect_nothing_left();
 }
 
 #[test]
@@ -129,7 +122,7 @@ fn a_deploy_that_raises_or_removes_a_limit_frees_what_waits() {
         slow.stop();
         let _quick = start(&rig, "b", |it| Setup { key_rate, fair: key_rate.is_some(), ..it });
         rig.expect_once(0..5);
-        expect_nothing_left(&rig);
+        rig.expect_nothing_left();
     }
 }
 
@@ -146,7 +139,7 @@ fn a_throttled_key_waits_and_the_others_go_on() {
     rig.expect_once(0..6);
     let end = rig.journal.runs()[0].started + 3 * SECOND;
     assert!(runs_in(&rig, 1..5).iter().all(|run| run.started >= end) && rig.journal.runs_of(5)[0].started < end);
-    expect_nothing_left(&rig);
+    rig.expect_nothing_left();
 }
 
 #[test]
@@ -209,7 +202,7 @@ fn an_operator_pauses_one_key_and_gives_another_more() {
     assert_eq!(list, "KEY ENTRIES WHY paused 3 paused KEY CONCURRENCY RATE large 4 600/1m paused paused -");
     ["paused", "large"].iter().for_each(|key| _ = streamctl(&format!("key clear orders workers {key}")));
     rig.expect_once(0..11);
-    expect_nothing_left(&rig);
+    rig.expect_nothing_left();
 }
 
 #[test]
@@ -228,7 +221,7 @@ fn the_whole_group_keeps_to_its_total_and_a_kill_frees_its_share() {
     let runs = rig.journal.runs();
     assert_eq!(most_at_once(&runs), 4);
     assert!(["b", "c"].iter().all(|name| runs.iter().filter(|run| run.worker == *name).count() > 20));
-    expect_nothing_left(&rig);
+    rig.expect_nothing_left();
 }
 
 #[test]
@@ -255,7 +248,7 @@ fn a_quiet_key_runs_once_with_its_newest_entry_and_edits_during_the_run_give_one
     rig.expect_once([49, 59]);
     let count = |line: &String| line.split(['{', '}', ':']).nth(3).unwrap().trim().parse::<u64>().unwrap();
     assert_eq!(rig.journal.lines("Superseded").iter().map(count).sum::<u64>(), 58);
-    expect_nothing_left(&rig);
+    rig.expect_nothing_left();
 }
 
 #[test]
@@ -278,7 +271,7 @@ fn an_older_entry_that_comes_late_never_runs_after_a_newer_one() {
     rig.add("n 1 key doc");
     let _worker = start(&rig, "a", |it| Setup { debounce: Some(ms(50)), idle: 3 * SECOND, ..it });
     rig.expect_once([1]);
-    expect_nothing_left(&rig);
+    rig.expect_nothing_left();
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod adding;
 mod asyncapi;
 mod batches;
 mod breaker;
+mod cancelling;
 mod channels;
 mod connecting;
 mod crashes;
@@ -21,6 +22,7 @@ mod deploys;
 mod expiry;
 mod failovers;
 mod fairness;
+mod fan_out;
 mod format;
 mod handlers;
 mod headers;
@@ -50,9 +52,11 @@ mod retries;
 mod scheduling;
 mod server_limits;
 mod settings;
+mod signals;
 mod sql;
 mod staged_outputs;
 mod starting;
+mod steps;
 mod stopping;
 mod streamctl;
 mod streamctl_entries;
@@ -71,6 +75,7 @@ mod prelude {
     pub use stream_runtime::admin::{Filter, Retried, Severity};
     pub use stream_runtime::*;
     pub use stream_runtime_suite::Rig;
+    pub use stream_runtime_suite::flow::{Flow, Outcome};
     pub use stream_runtime_suite::journal::{Journal, Note};
     pub use stream_runtime_suite::proxy::Proxy;
     pub use stream_runtime_suite::task::{Task, Witness, work, work_in_order};
@@ -79,6 +84,7 @@ mod prelude {
 
     /// What a deadline allows for a busy machine.
     pub const SLACK: Duration = SECOND;
+    pub const HOUR: Duration = Duration::from_secs(3600);
 
     pub fn spawn(rig: &Rig, setup: &Setup) -> Process {
         Process::spawn(env!("CARGO_BIN_EXE_worker"), setup, &rig.journal)

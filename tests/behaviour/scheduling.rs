@@ -166,7 +166,7 @@ fn the_documented_acl_allows_scheduled_messages() {
     for cursor in [false, true] {
         let rig = Rig::start();
         rig.run(&documented_acl(Some("A cursor")));
-        rig.run(&documented_acl(Some("Scheduling")));
+        ["Scheduling", "Waiting for replicas"].iter().for_each(|row| rig.run(&documented_acl(Some(row))));
         let url = rig.server.url().replace("//", "//worker:password@");
         let setup = Setup { url: url.clone(), cursor, ..rig.setup("a") };
         schedule(&block_on(Publisher::connect(&url)).unwrap(), 1, Duration::ZERO);

@@ -81,22 +81,22 @@ fn a_publisher_that_was_idle_through_a_failover_notifies_on_the_new_primary() {
 }
 
 #[test]
-fn under_load_a_planned_failover_is_followed_long_before_the_old_primary_is_demoted() {
+fn under_load_a_planned_failover_is_followed_at_once_and_loses_nothing_that_was_confirmed() {
     let set = Sentinel::start("");
-    let (flow, mut published) = (Flow::start(set.url()), Vec::new());
+    let (flow, mut confirmed, mut n) = (Flow::start(set.url()), Vec::new(), 0);
     begin_planned_failover(&set);
     until("entries arrive on the new primary", || {
-        let (n, is_promoted) = (published.len() as u64, set.replica.raw.info("role") == "master");
-        block_on(flow.publisher.publish("orders", &Task::numbered(n))).unwrap();
-        published.push(Instant::now());
+        n += 1;
+        let is_promoted = set.replica.raw.info("role") == "master";
+        match block_on(flow.publisher.publish("orders", &Task::numbered(n))) {
+            Ok(_) => confirmed.push(n.to_string()),
+            Err(error) => assert!(error.is_transient() && error.may_have_been_published(), "{error}"),
+        }
         is_promoted && set.replica.raw.entries("orders").last().is_some_and(|last| last.1[0].1 == n.to_string())
     });
-    let (kept, last) = (set.replica.raw.entries("orders"), published.len() - 1);
-    let first_lost = (0..last).find(|n| kept.get(*n).is_none_or(|entry| entry.1[0].1 != n.to_string()));
-    let window = first_lost.map_or(Duration::ZERO, |n| published[last] - published[n]);
-    println!("entries went to the old primary for {window:?}");
-    assert!(window < 2 * SECOND + SLACK, "{window:?}");
-    within(SECOND + SLACK, "the worker has followed", || flow.journal.successes().contains(&(last as u64)));
+    let kept = Vec::from_iter(set.replica.raw.entries("orders").into_iter().map(|(_, fields)| fields[0].1.clone()));
+    assert!(confirmed.iter().all(|n| kept.contains(n)), "{confirmed:?} {kept:?}");
+    within(SECOND + SLACK, "the worker has followed", || flow.journal.successes().contains(&n));
 }
 
 #[test]

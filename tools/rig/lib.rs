@@ -1,5 +1,6 @@
 //! What the tests and the chaos run share: real servers, real worker processes, and a record of every run.
 
+pub mod flow;
 pub mod journal;
 pub mod letters;
 pub mod mirror;

@@ -4,6 +4,7 @@ use stream_runtime::admin::{Admin, GroupAdmin, GroupStatus};
 use stream_runtime::{Builder, Options, Publisher, TestServer};
 use tempfile::TempDir;
 
+use crate::flow::{Flow, Outcome};
 use crate::journal::Journal;
 use crate::raw::Raw;
 use crate::task::work;
@@ -48,6 +49,48 @@ impl Rig {
     #[track_caller]
     pub fn worker(&self, name: &str, change: impl FnOnce(Options) -> Options) -> Running {
         Running::start(self.builder(name, change)).ready()
+    }
+
+    /// Starts a worker whose handler has steps.
+    #[track_caller]
+    pub fn flow<F: Future<Output = Outcome> + Send + 'static>(
+        &self,
+        body: impl Fn(Flow) -> F + Send + Sync + 'static,
+    ) -> Running {
+        Running::start(self.setup("a").flow(&self.journal, body)).ready()
+    }
+
+    /// Waits until the flows have said this much and all is settled, and compares.
+    #[track_caller]
+    pub fn expect_said(&self, expected: &[&str]) {
+        until("all is said and settled", || self.journal.said().len() >= expected.len() && self.is_settled());
+        assert_eq!(self.journal.said(), expected);
+    }
+
+    #[track_caller]
+    pub fn until_sleeping(&self, count: u64) {
+        let admin = self.admin();
+        let sleeping = || Some(block_on(admin.status("orders")).ok()?.groups.first()?.sleeping);
+        until("they wait in a step", || sleeping() == Some(count));
+    }
+
+    /// The group keeps no key for good but its settings, its owners and its dead letters.
+    #[track_caller]
+    pub fn expect_nothing_left(&self) {
+        let is_lasting = |key: &String| {
+            [":info", ":dead", ":turn", ":sharers"].iter().any(|end| key.ends_with(end))
+                || self.ask::<i64>(&format!("PTTL {key}")) != -1
+        };
+        let left = || {
+            Vec::from_iter(
+                self.ask::<Vec<String>>("KEYS {orders}:workers:*").into_iter().filter(|key| !is_lasting(key)),
+            )
+        };
+        let started = std::time::Instant::now();
+        while !left().is_empty() {
+            assert!(started.elapsed() < 20 * crate::wait::SECOND, "these keys are left: {:?}", left());
+            std::thread::sleep(crate::wait::ms(10));
+        }
     }
 
     #[track_caller]

@@ -1,7 +1,9 @@
 //! The consumers that we measure against.
 
+pub mod bull_steps;
 pub mod floor;
 pub mod queues;
 pub mod redis_rs;
+pub mod restate;
 pub mod rust_stream;
 pub mod sea;

@@ -226,5 +226,7 @@ fn waiting_entry(
     let (key, takes_turn) =
         (job.key().map(|key| &**key), matches!(wait, Some((_, WaitCause::Turn | WaitCause::KeyLimit))));
     let lane = job.lane().map(|key| Lane::InOrder(key)).or(key.filter(|_| takes_turn).map(Lane::InTurns));
-    WaitingEntry { wait, lane, debounced: key.filter(|_| debounces), last_copy, ..job.to_room(job.record.as_deref()) }
+    // A fan-out's child is never superseded, since its parent waits for it.
+    let debounced = key.filter(|_| debounces && !job.entry.has_parent());
+    WaitingEntry { wait, lane, debounced, last_copy, ..job.to_room(job.record.as_deref()) }
 }

@@ -49,9 +49,9 @@ async fn sleeper(_: Order, steps: Steps) -> Result<(), HandlerError> {
 pub async fn run(mut args: Args) -> Result<()> {
     let _server = if args.num("durable", 1) == 1 { Some(durable_server(&mut args).await) } else { None };
     let (builder, fans_out) = (Runtime::builder(&args.url), args.str("of", "steps") == "fan_out");
-    let concurrency = args.num("concurrency", 200) as usize;
+    let concurrency = args.num("concurrency", 1000) as usize;
     let runtime = match fans_out {
-        true => builder.register(import).register(child),
+        true => builder.register(import).register_with(child, |options| options.concurrency(concurrency)),
         false => builder.register_with(three_steps, |options| options.concurrency(concurrency)),
     };
     let (runtime, publisher, mut redis) = (runtime.build()?, Publisher::connect(&args.url).await?, args.connect()?);

@@ -15,7 +15,8 @@ use crate::common::*;
 pub async fn run(mut args: Args) -> Result<()> {
     let _server = crate::steps::durable_server(&mut args).await;
     let connection = RedisConnectionOptions { url: args.url.clone(), ..Default::default() };
-    let options = || WorkerOptions { connection: connection.clone(), concurrency: 200, ..Default::default() };
+    let concurrency = args.num("concurrency", 1000) as usize;
+    let options = || WorkerOptions { connection: connection.clone(), concurrency, ..Default::default() };
     let (fans_out, count, ended) = (args.str("of", "steps") == "fan_out", args.n, Arc::new(Notify::new()));
     let meter = Arc::new(Mutex::new(Meter::loaded(&args)?));
     let (counted, last_ended, parent_ended) = (meter.clone(), ended.clone(), ended.clone());

@@ -59,14 +59,23 @@ impl Argument<GroupStore> for Records<'_> {
     /// Writing to a `Vec` cannot fail.
     fn add_to(&self, call: &mut Call, store: &GroupStore) {
         for StepRecord { lease, idempotency_key, position, stored, effects, .. } in self.1 {
-            let (mut to, (token, children)) = (Vec::with_capacity(128), effects.tally.clone().unwrap_or_default());
+            let (mut to, has_outputs) = (Vec::with_capacity(128), !effects.outputs.messages.is_empty());
             _ = encode::write_str(&mut to, store.name(lease.role));
             [lease.deliveries, *position as u64].into_iter().for_each(|number| _ = encode::write_uint(&mut to, number));
             _ = encode::write_str(&mut to, idempotency_key);
-            _ = encode::write_uint(&mut to, effects.sent_page as u64);
-            _ = encode::write_str(&mut to, &token);
-            _ = encode::write_uint(&mut to, children);
-            (Packed(to), OutputList(self.0, &[&effects.outputs])).add_to(call.arg(&stored[..]), store);
+            _ = encode::write_bool(&mut to, has_outputs);
+            match effects.sent_page {
+                0 => _ = encode::write_nil(&mut to),
+                position => _ = encode::write_uint(&mut to, position as u64),
+            }
+            if let Some((token, children)) = &effects.tally {
+                _ = encode::write_str(&mut to, token);
+                _ = encode::write_uint(&mut to, *children);
+            }
+            Packed(to).add_to(call.arg(&stored[..]), store);
+            if has_outputs {
+                OutputList(self.0, &[&effects.outputs]).add_to(call, store);
+            }
         }
     }
 }

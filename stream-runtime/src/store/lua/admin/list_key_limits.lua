@@ -3,7 +3,10 @@
 local following, page = unpack(redis.call('HSCAN', key(), argument(), 'COUNT', 512))
 local rows = {}
 for at = 1, #page, 2 do
-    local concurrency, interval, burst = cmsgpack.unpack(page[at + 1])
-    append(rows, {page[at], concurrency, interval and string.format('%.17g', interval), burst and string.format('%.17g', burst)})
+  local concurrency, interval, burst = cmsgpack.unpack(page[at + 1])
+  append(
+    rows,
+    { page[at], concurrency, interval and string.format('%.17g', interval), burst and string.format('%.17g', burst) }
+  )
 end
-return {following, rows}
+return { following, rows }

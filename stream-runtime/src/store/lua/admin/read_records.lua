@@ -10,9 +10,9 @@ for at, ref in ipairs(remaining()) do
   if band == BEHIND_KEY or not score then
     cause = 'behind_key'
   elseif band < 0 or band >= TURN then
-        cause = cause == 'key_limit' and cause or 'turn'
+    cause = cause == 'key_limit' and cause or 'turn'
   end
   local due_in = (band == 0 or band == DUE) and math.max(0, math.ceil(score - band - now()))
-  rows[at] = (record or score or failures ~= '') and {deliveries, owner, cause, lane, failures, due_in}
+  rows[at] = (record or score or failures ~= '') and { deliveries, owner, cause, lane, failures, due_in }
 end
 return rows

@@ -1,16 +1,16 @@
 -- Replays, purges or only counts dead letters that are still there. It spares those that a group or a cursor on the
 -- dead-letter stream has pending or unread.
 local dead, cursors, action, is_forced = key(), key(), argument(), number() == 1
-if redis.call('EXISTS', dead) == 0 then return {0, 0, {}} end
+if redis.call('EXISTS', dead) == 0 then return { 0, 0, {} } end
 
 local readers, taken, spared, holders = {}, 0, 0, {}
 if not is_forced then
   for _, row in ipairs(redis.call('XINFO', 'GROUPS', dead)) do
     local it = as_table(row)
-    append(readers, {kind = 'group', name = it.name, position = it['last-delivered-id'], pending = it.pending})
+    append(readers, { kind = 'group', name = it.name, position = it['last-delivered-id'], pending = it.pending })
   end
   for name, position in pairs(as_table(redis.call('HGETALL', cursors))) do
-    append(readers, {kind = 'cursor', name = name, position = position, pending = 0})
+    append(readers, { kind = 'cursor', name = name, position = position, pending = 0 })
   end
 end
 
@@ -43,8 +43,8 @@ while has_more_arguments() do
     spared = spared + 1
   else
     if action == 'replay' then replay(id) end
-        if action == 'purge' then drop_dead_progress(id) end
+    if action == 'purge' then drop_dead_progress(id) end
     taken = taken + (action == 'count' and 1 or redis.call('XDEL', dead, id))
   end
 end
-return {taken, spared, holders}
+return { taken, spared, holders }

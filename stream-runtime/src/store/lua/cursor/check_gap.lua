@@ -1,24 +1,24 @@
--- Finds out whether entries after the position were removed. Records a gap if there may be one, and then halts the cursor
--- or moves it up to the next entry.
+-- Finds out whether entries after the position were removed. Records a gap if there may be one, and then halts the
+-- cursor or moves it up to the next entry.
 --
 -- Most trimming takes the oldest entries. XTRIM with ACKED spares those that a group still needs, and so leaves holes
 -- between them that only counting shows.
--- Returns {the gap or nil, 1 if it has halted, position, entries read, the entry after the position or nil}, or nil if the
---   ownership has ended.
+-- Returns {the gap or nil, 1 if it has halted, position, entries read, the entry after the position or nil}, or nil if
+--   the ownership has ended.
 local gaps, halts_at, only_holes, at = key(), argument(), number() == 1, position()
 local stored = redis.call('HMGET', ownership, 'read', 'removed', 'uncounted_since')
 local read, gap = tonumber(stored[1]), false
 
 local function reply(following)
-  return {gap, 0, position(), tonumber(redis.call('HGET', ownership, 'read')) or false, following or false}
+  return { gap, 0, position(), tonumber(redis.call('HGET', ownership, 'read')) or false, following or false }
 end
 
 -- Returns whether the cursor halts at it.
 local function record_gap(after, before, is_certain, entries)
-  gap = table.concat({now(), after, before or '-', is_certain and 1 or 0, entries or '-'}, ' ')
+  gap = table.concat({ now(), after, before or '-', is_certain and 1 or 0, entries or '-' }, ' ')
   redis.call('LPUSH', gaps, gap)
   redis.call('LTRIM', gaps, 0, 99)
-  
+
   if halts(halts_at, is_certain) then redis.call('HSET', ownership, 'halted', is_certain and 1 or 'possible') end
   return halts(halts_at, is_certain)
 end
@@ -40,7 +40,7 @@ if is_before(at, edge) then
   -- Redis 6.2 cannot tell a new stream from a trimmed one.
   local is_new = at == '0-0' and not stream.removed and stream.first
   if lost ~= 0 and not is_new and record_gap(at, stream.first, counted or not stream.first, counted and lost) then
-    return {gap, 1, at}
+    return { gap, 1, at }
   end
   redis.call('HDEL', ownership, 'uncounted_since')
   move(edge, stream.removed or '')
@@ -55,7 +55,7 @@ if stream.removed and stream.removed ~= tonumber(stored[2]) then
   local is_possible = not only_holes and is_a_group_ahead and stream.removed > 0 and (lost or 1) > 0 and at ~= edge
   -- Counting tells how many are missing, but not where they end.
   if (is_certain or is_possible) and record_gap(stored[3] or at, nil, is_certain, is_certain and lost) then
-    return {gap, 1, at}
+    return { gap, 1, at }
   end
   if passed then
     redis.call('HSET', ownership, 'read', passed, 'removed', stream.removed)

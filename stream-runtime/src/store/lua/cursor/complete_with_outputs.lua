@@ -5,5 +5,5 @@ if keys[1] then redis.call('ZREMRANGEBYRANK', successes, 1, 0) end
 take_outputs(is_ahead(ref))
 if not is_replay(ref) then advance(ref, read) end
 record_successes(keys)
-leave_room({ref})
+leave_room({ ref })
 return has_staged and 1 or 0

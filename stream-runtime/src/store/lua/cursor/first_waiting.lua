@@ -5,7 +5,7 @@ if number() == 1 then
   ref = member and ref_in('', member)
 end
 if ref and not is_ahead(ref) then
-  leave_room({ref})
+  leave_room({ ref })
 elseif ref then
   hand_out(ref, 1, select(5, open_record(redis.call('HMGET', records, ref)[1])))
 end

@@ -21,4 +21,4 @@ if not position() then place_cursor(again and is_before(bounds().last, start) an
 note_format(false)
 redis.call('HSET', info, unpack(remaining()))
 local read, deaths, is_halted = unpack(redis.call('HMGET', ownership, 'read', 'deaths', 'halted'))
-return {epoch, position(), tonumber(read) or false, deaths or 0, is_halted and 1 or 0}
+return { epoch, position(), tonumber(read) or false, deaths or 0, is_halted and 1 or 0 }

@@ -1,6 +1,6 @@
 -- Makes one step of a group's breaker, which is open while its hash exists. A trial is the run of one entry while it is
--- open. The hash has who opened it, how many trials have failed, the gap between them, when the next is due, and who has a
--- trial until when.
+-- open. The hash has who opened it, how many trials have failed, the gap between them, when the next is due, and who
+-- has a trial until when.
 -- KEYS: breaker hash.
 -- ARGV: consumer, how long a trial stays ours without renewal in ms, then the step:
 --   'look', 'open', 'close', 'renew';
@@ -17,15 +17,17 @@ local stored = redis.call('HMGET', breaker, 'opener', 'gap', 'next', 'holder', '
 local opener, gap, due, holder = stored[1], tonumber(stored[2]) or FIRST_GAP, tonumber(stored[3]) or 0, stored[4]
 if step == 'open' and not opener then
   write_expiring(breaker, LIFETIME, 'opener', consumer, 'gap', FIRST_GAP, 'next', now() + FIRST_GAP)
-  return {'opened', FIRST_GAP}
+  return { 'opened', FIRST_GAP }
 elseif not opener then
-  return {'closed', 0}
+  return { 'closed', 0 }
 elseif step == 'close' then
   redis.call('DEL', breaker)
-  return {'closed', 0}
+  return { 'closed', 0 }
 end
 
-local function save(...) write_expiring(breaker, LIFETIME, 'opener', opener, ...) end
+local function save(...)
+  write_expiring(breaker, LIFETIME, 'opener', opener, ...)
+end
 local held_until, failed = tonumber(stored[5]) or 0, tonumber(stored[6]) or 0
 -- Later times than these are from before the clock stepped back.
 if due > now() + LONGEST_GAP then due = 0 end
@@ -36,10 +38,10 @@ local is_free = is_ours or held_until <= now()
 local is_due = is_free and (step == 'untried' or step == 'tried') and due <= now()
 
 if is_due and step == 'tried' and now() < due + SEARCH then
-  return {'skip', 0}
+  return { 'skip', 0 }
 elseif is_due or (step == 'only_tried' and is_free) or (step == 'renew' and is_ours) then
   save('holder', consumer, 'until', now() + lease)
-  return {'granted', 0}
+  return { 'granted', 0 }
 elseif step == 'failed' and is_ours then
   gap = math.min(2 * gap, LONGEST_GAP)
   due, failed = now() + gap, failed + 1
@@ -49,4 +51,4 @@ elseif step == 'release' and is_ours then
 else
   save()
 end
-return {step == 'open' and opener == consumer and 'opened' or 'open', math.max(0, due - now()), failed}
+return { step == 'open' and opener == consumer and 'opened' or 'open', math.max(0, due - now()), failed }

@@ -12,6 +12,10 @@ end
 if count == 0 then return 'none' end
 if count > redis.call('ZCARD', tried) then return 'untried' end
 for _, ref in ipairs(redis.call('ZRANGE', tried, 0, MOST_CHECKED - 1)) do
-  if is_unsettled(ref) then count = count - 1 else redis.call('ZREM', tried, ref) end
+  if is_unsettled(ref) then
+    count = count - 1
+  else
+    redis.call('ZREM', tried, ref)
+  end
 end
 return count > 0 and 'untried' or 'tried'

@@ -18,7 +18,7 @@ if next_free > time + FURTHEST + interval then
 end
 
 local first = math.max(next_free, time + least_wait)
-if first > time + most_wait then return {time, first, 0} end
+if first > time + most_wait then return { time, first, 0 } end
 
 save(first + math.ceil(count * interval))
-return {time, first, 1}
+return { time, first, 1 }

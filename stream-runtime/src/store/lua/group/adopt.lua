@@ -14,8 +14,12 @@ while has_more_arguments() and room > 0 do
   if was_owner or may_take_over(connected, lease) then
     rows = redis.call('XPENDING', main, group, 'IDLE', was_owner and 0 or lease, '-', '+', room, holder)
   end
-  for _, row in ipairs(rows) do append(ids, row[1]) end
-  for _, id in ipairs(call_for(ids, {'XCLAIM', main, group, owner, 0}, {'JUSTID'})) do claimed[id] = true end
+  for _, row in ipairs(rows) do
+    append(ids, row[1])
+  end
+  for _, id in ipairs(call_for(ids, { 'XCLAIM', main, group, owner, 0 }, { 'JUSTID' })) do
+    claimed[id] = true
+  end
   for _, row in ipairs(rows) do
     if not claimed[row[1]] then
       append(lost, row[1])
@@ -27,4 +31,4 @@ while has_more_arguments() and room > 0 do
   room = room - #ids - 1
 end
 record_losses(lost)
-return {emptied, lost}
+return { emptied, lost }

@@ -2,7 +2,7 @@
 -- Returns for each entry 0 if it may run, -1 if its key has succeeded, or else how many ms to wait for the holder.
 local refs, keys, verdicts, taken, writes = list(), remaining(), {}, {}, {}
 local done, fields = have_succeeded(keys), holder_fields(keys)
-local held = redis.call('EXISTS', holders) == 1 and call_for(fields, {'HMGET', holders}) or {}
+local held = redis.call('EXISTS', holders) == 1 and call_for(fields, { 'HMGET', holders }) or {}
 
 -- Very many copies may ask about one holder, so it is looked up once.
 local waits = {}
@@ -31,5 +31,5 @@ for at = 1, #refs do
   end
 end
 pass_memory_limit()
-call_for(writes, {'HSET', holders})
+call_for(writes, { 'HSET', holders })
 return verdicts

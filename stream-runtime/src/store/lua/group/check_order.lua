@@ -16,11 +16,13 @@ local answers = {}
 while has_more_arguments() do
   local lane, after, most, checked = argument(), argument(), number(), list()
   local is_checked, is_moving, followers, first_waiting, stored = {}, after ~= '', 0, false, nil
-  for _, id in ipairs(checked) do is_checked[id] = true end
+  for _, id in ipairs(checked) do
+    is_checked[id] = true
+  end
   local refs = refs_in(lane, #checked + most + 1, is_moving and after)
   for at, ref in ipairs(refs) do
     local may_follow = not is_checked[ref] and is_moving and followers < most and bytes_left > 0
-    stored = stored or (may_follow and call_for(refs, {'HMGET', records}))
+    stored = stored or (may_follow and call_for(refs, { 'HMGET', records }))
     if is_checked[ref] then
       is_moving = true
     elseif may_follow and follow(ref, stored[at]) then
@@ -30,6 +32,6 @@ while has_more_arguments() do
       break
     end
   end
-  append(answers, {followers, first_waiting})
+  append(answers, { followers, first_waiting })
 end
-return {finish_handing_out(), answers}
+return { finish_handing_out(), answers }

@@ -15,13 +15,17 @@ while has_more_arguments() and bytes_left > 0 do
     -- A worker of format 1 has left the failures of what it held in a hash of their own.
     local failures = has_old_failures and redis.call('HMGET', old_failures, id)[1]
     rows[last + 1], rows[last + 2], rows[last + 3], rows[last + 4] = id, count, failures, fields
-    if entry then ids_by_count[count] = append(ids_by_count[count] or {}, id) else append(lost, id) end
+    if entry then
+      ids_by_count[count] = append(ids_by_count[count] or {}, id)
+    else
+      append(lost, id)
+    end
     bytes_left = bytes_left - #(fields or '')
   end
   looked_at = looked_at + 1
 end
 for count, ids in pairs(ids_by_count) do
-  call_for(ids, {'XCLAIM', main, group, consumer, 0}, {'RETRYCOUNT', count, 'JUSTID'})
+  call_for(ids, { 'XCLAIM', main, group, consumer, 0 }, { 'RETRYCOUNT', count, 'JUSTID' })
 end
 record_losses(lost)
-return {rows, looked_at}
+return { rows, looked_at }

@@ -13,11 +13,17 @@ local function status_of(from, to)
     elseif pending_row(ref) then
       unsettled = unsettled + 1
     elseif not exists(ref) then
-      if score_of(ref) then unsettled = unsettled + 1 else gone = gone + 1 end
+      if score_of(ref) then
+        unsettled = unsettled + 1
+      else
+        gone = gone + 1
+      end
     end
   end
   if unsettled == count then return COUNTS end
-    if gone == count and is_last_copy(ARGV[from], old_info, are_surely_ours, had_earlier_holder, may_be_undone) then return COUNTS end
+  if gone == count and is_last_copy(ARGV[from], old_info, are_surely_ours, had_earlier_holder, may_be_undone) then
+    return COUNTS
+  end
   return unsettled > 0 and PARTLY_PENDING or gone > 0 and GONE or LATE
 end
 
@@ -33,7 +39,9 @@ while has_more_arguments() do
   statuses[runs] = status
   -- Entries that are no longer pending are completed again, which removes what an earlier try may have left.
   if status ~= PARTLY_PENDING then
-    for at = from, to do refs[ref_count + at - from + 1] = ARGV[at] end
+    for at = from, to do
+      refs[ref_count + at - from + 1] = ARGV[at]
+    end
     ref_count = ref_count + to - from + 1
   end
   for _, idempotency_key in ipairs(window and list() or {}) do
@@ -42,8 +50,9 @@ while has_more_arguments() do
   take_outputs(status == COUNTS)
 end
 
+save_tallies()
 record_successes(keys)
 complete(refs)
 drop_progress(refs)
 release_keys(keys)
-return {statuses, has_staged and 1 or 0}
+return { statuses, has_staged and 1 or 0 }

@@ -7,9 +7,9 @@ while has_more_arguments() do
   local may_be_running = process_of(owner) ~= ours.consumer and select(2, idle_of(owner, 0)) == 'plain'
   if owner == listed_owner and deliveries == listed_deliveries and not may_be_running then
     append(append(new_records, ref), pack(math.max(0, deliveries - unused), '', cause, lane, size, failures))
-    append(entries, {ref, due_in_stream_order(ref), lane, lane})
+    append(entries, { ref, due_in_stream_order(ref), lane, lane })
   end
 end
 place(entries, ours.mode == 'ordered')
-call_for(new_records, {'HSET', records})
+call_for(new_records, { 'HSET', records })
 return #entries

@@ -5,7 +5,7 @@ local ranked, refs, rows = redis.call('ZRANGE', times, first, first + most - 1, 
 for at = 1, #ranked, 2 do
   if tonumber(ranked[at + 1]) < TURN then append(refs, ranked[at]) end
 end
-for at, record in ipairs(call_for(refs, {'HMGET', records})) do
+for at, record in ipairs(call_for(refs, { 'HMGET', records })) do
   local deliveries, owner = open_record(record)
   append(append(append(append(rows, refs[at]), owner), deliveries), math.max(0, ranked[2 * at] - LEASED - now()))
 end

@@ -2,7 +2,7 @@
 -- are sorted, since the codec may kill the process.
 -- Returns {the rows, how many of the entries it looked at}.
 local refs, looked_at = remaining(), 0
-for at, record in ipairs(call_for(refs, {'HMGET', records})) do
+for at, record in ipairs(call_for(refs, { 'HMGET', records })) do
   if bytes_left <= 0 then break end
   local ref, deliveries, owner, cause, lane, size, failures = refs[at], open_record(record)
   if record and not is_replay(ref) and hand_out(ref, deliveries + 1, size, failures) and owner == '' then
@@ -10,4 +10,4 @@ for at, record in ipairs(call_for(refs, {'HMGET', records})) do
   end
   looked_at = at
 end
-return {finish_handing_out(), looked_at}
+return { finish_handing_out(), looked_at }

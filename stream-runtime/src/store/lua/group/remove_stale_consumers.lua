@@ -1,5 +1,5 @@
--- Shows that this consumer is alive, deletes consumers that hold nothing and have been silent for twice their `idle`, and
--- removes a sample of the records whose entries or consumers are gone.
+-- Shows that this consumer is alive, deletes consumers that hold nothing and have been silent for twice their `idle`,
+-- and removes a sample of the records whose entries or consumers are gone.
 local holders, shares, consumer, mode, idle = key(), key(), ours.consumer, ours.mode, ours.idle
 local has_consumer, deleted, has_consumer_without_terms = {}, 0, false
 -- The error of a missing group has no rows.
@@ -13,7 +13,8 @@ for _, row in ipairs(redis.pcall('XINFO', 'CONSUMERS', main, group)) do
   else
     has_consumer[process_of(other.name)] = true
   end
-  has_consumer_without_terms = has_consumer_without_terms or (its_mode == 'unknown' and not is_silent and other.name ~= WAITING)
+  has_consumer_without_terms = has_consumer_without_terms
+    or (its_mode == 'unknown' and not is_silent and other.name ~= WAITING)
 end
 -- Before Redis 7.2 only a read of history counts as a sign of life. This one can find nothing.
 redis.pcall('XREADGROUP', 'GROUP', group, consumer, 'STREAMS', main, '18446744073709551615-0')
@@ -31,7 +32,9 @@ end
 
 -- Those that are due next may be the first of a lane, and hold up all behind them.
 local sample, stale = redis.call('HRANDFIELD', records, 32), {}
-for _, ref in ipairs(sample[1] and scored(DUE, LEASED - 1, 32) or {}) do append(sample, ref) end
+for _, ref in ipairs(sample[1] and scored(DUE, LEASED - 1, 32) or {}) do
+  append(sample, ref)
+end
 for _, ref in ipairs(sample) do
   if not is_replay(ref) and has_left_another_way(ref, pending(ref)) then append(stale, ref) end
 end
@@ -41,6 +44,6 @@ for field, ref in pairs(as_table(redis.call('HRANDFIELD', holders, 64, 'WITHVALU
 end
 
 for _, process in ipairs(redis.call('HRANDFIELD', shares, 16)) do
-    local ends, lease = cmsgpack.unpack(redis.call('HMGET', shares, process)[1])
-    if ends + 2 * lease < now() then redis.call('HDEL', shares, process) end
+  local ends, lease = cmsgpack.unpack(redis.call('HMGET', shares, process)[1])
+  if ends + 2 * lease < now() then redis.call('HDEL', shares, process) end
 end

@@ -10,7 +10,9 @@ local connected, busy, leaving = number(), number() == 1, number() == 1
 local was_candidate = redis.call('HDEL', candidates, owner) == 1
 
 -- The other processes find this key at their next poll, and need not ask often themselves.
-local function announce_change() redis.pcall('SET', dealing, 1, 'PX', 2000) end
+local function announce_change()
+  redis.pcall('SET', dealing, 1, 'PX', 2000)
+end
 
 if was_candidate == leaving then announce_change() end
 local function record(name, since, lease)
@@ -49,5 +51,5 @@ elseif is_ours and not busy then
 else
   epoch = nil
 end
-if not epoch then return {dealt} end
-return {dealt, {tonumber(epoch), is_ours and 1 or 0, last_owner and 1 or 0, is_alone() and 1 or 0}}
+if not epoch then return { dealt } end
+return { dealt, { tonumber(epoch), is_ours and 1 or 0, last_owner and 1 or 0, is_alone() and 1 or 0 } }

@@ -1,4 +1,5 @@
--- Leases entries of the room that are due, or whose lease has ended. Those whose turn has come share the page with them.
+-- Leases entries of the room that are due, or whose lease has ended. Those whose turn has come share the page with
+-- them.
 -- Returns {the rows, how many were abandoned, the ms until the next is due or nil, 1 if format 1 has left entries, the
 --   slots that were given}.
 local tried, connected, count, choice, luck = key(), number(), number(), argument(), number()
@@ -7,25 +8,30 @@ local consumer, time = ours.consumer .. ':recovery', now()
 -- The score of the first entry from a score on. Most bands are empty, so one answer often serves several.
 local found_from, found_score = math.huge, nil
 local function first_from(score)
-    if score < found_from or score > found_score then
-        local first = redis.call('ZRANGE', times, score, '+inf', 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')
-        found_from, found_score = score, tonumber(first[2]) or math.huge
-    end
-    return found_score
+  if score < found_from or score > found_score then
+    local first = redis.call('ZRANGE', times, score, '+inf', 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')
+    found_from, found_score = score, tonumber(first[2]) or math.huge
+  end
+  return found_score
 end
 local has_old_format, first_due = first_from(-BAND) < DUE, first_from(DUE)
 local first_leased, first_parked = first_from(LEASED), first_from(SET_ASIDE + 1)
 
 -- No entry waits behind its key once the group has ceased to keep order.
-local freed = (ours.mode == 'ordered' or first_from(BEHIND_KEY) == math.huge) and {} or redis.call('ZRANGE', times, BEHIND_KEY, '+inf', 'BYSCORE', 'LIMIT', 0, 1000, 'WITHSCORES')
-for at = 1, #freed, 2 do freed[at], freed[at + 1] = freed[at + 1] - BEHIND_KEY + DUE, freed[at] end
+local freed = (ours.mode == 'ordered' or first_from(BEHIND_KEY) == math.huge) and {}
+  or redis.call('ZRANGE', times, BEHIND_KEY, '+inf', 'BYSCORE', 'LIMIT', 0, 1000, 'WITHSCORES')
+for at = 1, #freed, 2 do
+  freed[at], freed[at + 1] = freed[at + 1] - BEHIND_KEY + DUE, freed[at]
+end
 pass_memory_limit()
-call_for(freed, {'ZADD', times})
+call_for(freed, { 'ZADD', times })
 
 if first_parked <= SET_ASIDE + time then unpark(time) end
 
 local refs = first_leased <= LEASED + time and scored(LEASED, LEASED + time, count) or {}
-for _, ref in ipairs(first_due <= DUE + time and scored(DUE, DUE + time, count - #refs) or {}) do refs[#refs + 1] = ref end
+for _, ref in ipairs(first_due <= DUE + time and scored(DUE, DUE + time, count - #refs) or {}) do
+  refs[#refs + 1] = ref
+end
 -- The clock decides who gets the odd place, so that pages of one entry starve neither kind.
 for at, ref in ipairs(in_turns(math.max(count - #refs, math.floor((count + time % 2) / 2)), luck)) do
   table.insert(refs, math.min(2 * at - time % 2, #refs + 1), ref)
@@ -44,12 +50,14 @@ end
 
 -- An entry that has failed before says less about the service than one that has never run.
 local function random_due()
-  local function below(score) return redis.call('ZCOUNT', times, '-inf', score - 1) end
-  local first_due, first_turn, ref = below(DUE), below(TURN), nil
-  local due = below(DUE + time + 1) - first_due
+  local function below(score)
+    return redis.call('ZCOUNT', times, '-inf', score - 1)
+  end
+  local before_due, before_turns, ref = below(DUE), below(TURN), nil
+  local due = below(DUE + time + 1) - before_due
   for sample = 0, 15 do
-    local rank = math.floor((luck + sample * 0.618) % 1 * (due + below(BEHIND_KEY) - first_turn))
-    rank = rank < due and first_due + rank or first_turn + rank - due
+    local rank = math.floor((luck + sample * 0.618) % 1 * (due + below(BEHIND_KEY) - before_turns))
+    rank = rank < due and before_due + rank or before_turns + rank - due
     ref = redis.call('ZRANGE', times, rank, rank)[1]
     if not ref or select(6, open_record(redis.call('HMGET', records, ref)[1])) == '' then break end
   end
@@ -58,11 +66,12 @@ end
 
 if refs[1] and choice ~= '' then
   local has_ended = math.floor(score_of(refs[1]) / BAND) * BAND == LEASED
-  refs = (has_ended or is_granted[refs[1]]) and {refs[1]} or {choice == 'newest' and newest_untried() or random_due()}
+  refs = (has_ended or is_granted[refs[1]]) and { refs[1] }
+    or { choice == 'newest' and newest_untried() or random_due() }
 end
 
 local abandoned, stale, lane_of_leased = 0, {}, {}
-for at, record in ipairs(call_for(refs, {'HMGET', records})) do
+for at, record in ipairs(call_for(refs, { 'HMGET', records })) do
   if bytes_left <= 0 then break end
   local ref, deliveries, owner, cause, lane, size, failures = refs[at], open_record(record)
   -- After an outage every live worker's entries look abandoned, until it has had time to renew them.
@@ -82,8 +91,8 @@ leave_room(stale)
 
 found_from = math.huge
 local wait = freed[1] and 0 or math.huge
-for _, band in ipairs({DUE, LEASED, TURN, SET_ASIDE}) do
-    local first = wait > 0 and first_from(band == SET_ASIDE and band + 1 or band) or math.huge
-    if first < band + BAND then wait = band == TURN and 0 or math.min(wait, math.max(0, first - band - time)) end
+for _, band in ipairs({ DUE, LEASED, TURN, SET_ASIDE }) do
+  local first = wait > 0 and first_from(band == SET_ASIDE and band + 1 or band) or math.huge
+  if first < band + BAND then wait = band == TURN and 0 or math.min(wait, math.max(0, first - band - time)) end
 end
-return {taken, abandoned, wait < math.huge and math.ceil(wait), has_old_format and 1 or 0, granted}
+return { taken, abandoned, wait < math.huge and math.ceil(wait), has_old_format and 1 or 0, granted }

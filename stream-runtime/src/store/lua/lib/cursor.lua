@@ -1,7 +1,9 @@
 -- Shared by a cursor's scripts. `read` is how many entries the stream had ever had up to the position, or ''.
 local cursors = key()
 
-local function position() return redis.call('HGET', cursors, group) end
+local function position()
+  return redis.call('HGET', cursors, group)
+end
 
 local function move(id, read)
   redis.call('HSET', cursors, group, id)
@@ -9,16 +11,23 @@ local function move(id, read)
 end
 
 -- `halts_at` is 'possible', 'certain' or 'none'.
-local function halts(halts_at, is_certain) return halts_at == 'possible' or (halts_at == 'certain' and is_certain) end
+local function halts(halts_at, is_certain)
+  return halts_at == 'possible' or (halts_at == 'certain' and is_certain)
+end
 
 -- The first and last id, and how many entries have been added and removed, as far as the server knows.
 local function bounds()
-  if redis.call('EXISTS', main) == 0 then return {last = '0-0', added = 0, removed = 0} end
-  local info = as_table(redis.call('XINFO', 'STREAM', main))
-  local first, added = info['first-entry'], info['entries-added']
+  if redis.call('EXISTS', main) == 0 then return { last = '0-0', added = 0, removed = 0 } end
+  local stream = as_table(redis.call('XINFO', 'STREAM', main))
+  local first, added = stream['first-entry'], stream['entries-added']
   return {
-    entry = first, first = first and first[1], last = info['last-generated-id'],
-    length = info.length, added = added, removed = added and added - info.length, deleted = info['max-deleted-entry-id'] ~= '0-0',
+    entry = first,
+    first = first and first[1],
+    last = stream['last-generated-id'],
+    length = stream.length,
+    added = added,
+    removed = added and added - stream.length,
+    deleted = stream['max-deleted-entry-id'] ~= '0-0',
   }
 end
 
@@ -29,13 +38,16 @@ local function count_range(from, to, most)
     local entries = redis.call('XRANGE', main, from, to, 'COUNT', page)
     count = count + #entries
     if #entries < page or entries[page][1] == to then return count end
-    for _, entry in ipairs(entries) do bytes = bytes + size_of(entry) end
+    for _, entry in ipairs(entries) do
+      bytes = bytes + size_of(entry)
+    end
     from, page = '(' .. entries[page][1], math.min(4 * page, 256)
   end
 end
 
 -- How many of the entries that the stream has ever had are not ahead of an id now. Redis keeps no such count, so this
--- needs few entries on one side of the id, and returns nil otherwise. `expected` is what the cursor has counted, if known.
+-- needs few entries on one side of the id, and returns nil otherwise. `expected` is what the cursor has counted, if
+-- known.
 local function count_passed(stream, id, expected)
   local MOST = 1024
   if not stream.added or is_before(stream.last, id) then return nil end
@@ -61,7 +73,6 @@ local function place_cursor(id)
     move(following and previous(following[1]) or id, read or '')
   end
 end
-
 
 -- The one entry of the stream that may be in the room is the next to run.
 local function waiting_entry()

@@ -10,4 +10,3 @@ end
 
 advance(argument(), argument())
 if number() == 1 then redis.call('HDEL', ownership, 'deaths') end
-

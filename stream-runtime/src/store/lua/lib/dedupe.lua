@@ -4,9 +4,11 @@
 local successes, window = key(), number()
 
 local function have_succeeded(keys)
-    if window == 0 then return {} end
-  local found, oldest = call_for(keys, {'ZMSCORE', successes}), now() - window
-  for at = 1, #keys do found[at] = found[at] and tonumber(found[at]) >= oldest end
+  if window == 0 then return {} end
+  local found, oldest = call_for(keys, { 'ZMSCORE', successes }), now() - window
+  for at = 1, #keys do
+    found[at] = found[at] and tonumber(found[at]) >= oldest
+  end
   add_old_successes(keys, found, window)
   return found
 end
@@ -17,7 +19,9 @@ local function record_successes(keys)
   redis.call('ZREMRANGEBYRANK', successes, 1, 0)
   remove_ended(successes, now() - window, 2 * #keys)
   local scores, time = {}, string.format('%d', now())
-  for at = 1, #keys do scores[2 * at - 1], scores[2 * at] = time, keys[at] end
-  call_for(scores, {'ZADD', successes})
+  for at = 1, #keys do
+    scores[2 * at - 1], scores[2 * at] = time, keys[at]
+  end
+  call_for(scores, { 'ZADD', successes })
   write_old_records(keys, window)
 end

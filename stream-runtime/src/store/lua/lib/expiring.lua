@@ -5,4 +5,3 @@ local function write_expiring(hash, millis, ...)
   redis.call('HSET', hash, ...)
   redis.call('PEXPIRE', hash, string.format('%d', millis))
 end
-

@@ -1,5 +1,5 @@
--- Shared by the scripts that hand out entries of the room. Each takes four places in the reply: ref, deliveries, failures
--- and fields, which are nil if it is lost. A list for each entry would cost the server far more.
+-- Shared by the scripts that hand out entries of the room. Each takes four places in the reply: ref, deliveries,
+-- failures and fields, which are nil if it is lost. A list for each entry would cost the server far more.
 local bytes_left = number()
 local handed_out, rows, lost, updates, leased = {}, {}, {}, {}, {}
 local room_size = redis.call('HLEN', records)
@@ -23,7 +23,8 @@ local function hand_out(ref, deliveries, size, failures)
   end
   local count = #handed_out + 1
   handed_out[count], bytes_left = ref, bytes_left - (fields and #fields or size)
-  rows[4 * count - 3], rows[4 * count - 2], rows[4 * count - 1], rows[4 * count] = ref, deliveries, failures ~= '' and failures, fields
+  rows[4 * count - 3], rows[4 * count - 2], rows[4 * count - 1], rows[4 * count] =
+    ref, deliveries, failures ~= '' and failures, fields
   return true
 end
 
@@ -41,10 +42,14 @@ end
 -- Makes the changes that were collected, and returns the rows.
 local function finish_handing_out()
   pass_memory_limit()
-  call_for(updates, {'HSET', records})
-  call_for(leased, {'ZADD', times})
-  for at, copy in ipairs(call_for(handed_out, {'HMGET', copies})) do rows[4 * at] = rows[4 * at] or copy end
+  call_for(updates, { 'HSET', records })
+  call_for(leased, { 'ZADD', times })
+  for at, copy in ipairs(call_for(handed_out, { 'HMGET', copies })) do
+    rows[4 * at] = rows[4 * at] or copy
+  end
   record_losses(lost)
-  for _, ref in ipairs(lost) do append(append(append(append(rows, ref), 0), false), false) end
+  for _, ref in ipairs(lost) do
+    append(append(append(append(rows, ref), 0), false), false)
+  end
   return rows
 end

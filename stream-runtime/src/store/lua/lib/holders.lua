@@ -3,10 +3,12 @@ local holders = key()
 
 local function holder_fields(keys)
   local fields = {}
-  for at = 1, #keys do fields[at] = old_prefix .. keys[at] end
+  for at = 1, #keys do
+    fields[at] = old_prefix .. keys[at]
+  end
   return fields
 end
 
 local function release_keys(keys)
-  call_for(holder_fields(keys), {'HDEL', holders})
+  call_for(holder_fields(keys), { 'HDEL', holders })
 end

@@ -12,7 +12,9 @@ local function remembering(fetch)
   local rows, hits = {}, 0
   return function(id)
     if not rows[id] then
-      for _, row in ipairs(fetch(id, hits)) do rows[row[1]] = row end
+      for _, row in ipairs(fetch(id, hits)) do
+        rows[row[1]] = row
+      end
       hits = 0
     end
     hits = hits + 1
@@ -36,8 +38,8 @@ local entry_of = remembering(function(id, hits)
   return redis.call('XRANGE', stream_key, id, #sequence < 15 and last or id)
 end)
 
--- Renews a lease in the pending list, once `renew_all` is called. Returns 'held', 'lost' (another worker has the entry or
--- has settled it), 'trimmed' (it is ours, but deleted from its stream) or 'vanished' (deleted and not pending).
+-- Renews a lease in the pending list, once `renew_all` is called. Returns 'held', 'lost' (another worker has the entry
+-- or has settled it), 'trimmed' (it is ours, but deleted from its stream) or 'vanished' (deleted and not pending).
 local ids_by_owner = {}
 local function renew(id, owner, deliveries)
   local row = pending_row(id)
@@ -49,5 +51,7 @@ local function renew(id, owner, deliveries)
 end
 
 local function renew_all()
-  for owner, ids in pairs(ids_by_owner) do call_for(ids, {'XCLAIM', stream_key, group, owner, 0}, {'JUSTID'}) end
+  for owner, ids in pairs(ids_by_owner) do
+    call_for(ids, { 'XCLAIM', stream_key, group, owner, 0 }, { 'JUSTID' })
+  end
 end

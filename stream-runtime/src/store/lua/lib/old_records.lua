@@ -10,13 +10,15 @@ local function time_since_format_1()
 end
 
 local function add_old_successes(keys, have_succeeded, window)
-  local since, idle = time_since_format_1()
-  for at = 1, since < window + 2 * idle and #keys or 0 do
+  local since, lease = time_since_format_1()
+  for at = 1, since < window + 2 * lease and #keys or 0 do
     have_succeeded[at] = have_succeeded[at] or redis.pcall('EXISTS', old_prefix .. keys[at]) == 1
   end
 end
 
 local function write_old_records(keys, window)
-  local since, idle = time_since_format_1()
-  for at = 1, since < 2 * idle and #keys or 0 do redis.pcall('SET', old_prefix .. keys[at], 1, 'PX', window) end
+  local since, lease = time_since_format_1()
+  for at = 1, since < 2 * lease and #keys or 0 do
+    redis.pcall('SET', old_prefix .. keys[at], 1, 'PX', window)
+  end
 end

@@ -21,13 +21,13 @@ redis.call('HDEL', records, '')
 redis.call('HDEL', copies, '')
 
 for at = 1, number() do
-  local target = {name = argument(), queue = key()}
+  local target = { name = argument(), queue = key() }
   target.is_empty = redis.call('XLEN', target.queue) == 0
   local has_keys = number() == 1
   target.field = argument()
   target.key = has_keys and target.field == 'fields' and key()
   target.schedule = has_keys and target.field == 'change' and schedule_keys()
-    target.signals = has_keys and target.field == 'signal' and signal_keys()
+  target.signals = has_keys and target.field == 'signal' and signal_keys()
   -- Arguments are text, and this spares converting each output's.
   targets[tostring(at)] = target
 end
@@ -65,7 +65,7 @@ end
 local function add_directly(target, fields)
   if target.key then return not is_error(redis.pcall('XADD', target.key, '*', cmsgpack.unpack(fields))) end
   if target.signals then return (pcall(deliver, target.signals, fields)) end
-    if not target.schedule or not pcall(change_schedule, target.schedule, fields) then return false end
+  if not target.schedule or not pcall(change_schedule, target.schedule, fields) then return false end
   pcall(renew_quiet, target.schedule)
   return true
 end
@@ -78,4 +78,3 @@ local function take_outputs(is_wanted)
     if not (target.is_empty and add_directly(target, fields)) then stage(target, fields) end
   end
 end
-

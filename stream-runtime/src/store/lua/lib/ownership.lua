@@ -32,8 +32,8 @@ local function current_owner()
   return held[1] ~= '' and held[1], tonumber(held[2] or held[3]) or 0, tonumber(held[4])
 end
 
--- `connected` is for how many ms Redis has been answering us. Returns the new epoch and the last owner, or nil if another
--- process owns it.
+-- `connected` is for how many ms Redis has been answering us. Returns the new epoch and the last owner, or nil if
+-- another process owns it.
 local function take_ownership(connected)
   local holder, ends, lease = current_owner()
   if holder and holder ~= owner then

@@ -9,8 +9,10 @@ local KEYS, ARGV, redis, type = KEYS, ARGV, redis, type
 if #ARGV == 1 and ARGV[1]:sub(1, 2) == '\193\193' then
   local declared, further, arguments = KEYS, cmsgpack.unpack(ARGV[1]:sub(3))
   KEYS, ARGV = {}, arguments
-  for _, names in ipairs({declared, further}) do
-    for _, name in ipairs(names) do KEYS[#KEYS + 1] = name end
+  for _, names in ipairs({ declared, further }) do
+    for _, name in ipairs(names) do
+      KEYS[#KEYS + 1] = name
+    end
   end
 end
 local argument_count = #ARGV
@@ -25,9 +27,13 @@ local function argument()
   return ARGV[argument_at]
 end
 
-local function number() return tonumber(argument()) end
+local function number()
+  return tonumber(argument())
+end
 
-local function has_more_arguments() return argument_at < argument_count end
+local function has_more_arguments()
+  return argument_at < argument_count
+end
 
 local cached_time
 
@@ -39,19 +45,26 @@ local function now()
   return cached_time
 end
 
-local function is_error(reply) return type(reply) == 'table' and reply.err end
+local function is_error(reply)
+  return type(reply) == 'table' and reply.err
+end
 
--- WAIT confirms nothing after a script that wrote nothing. This writes, leaves the hash as it was, and passes the memory limit.
+-- WAIT confirms nothing after a script that wrote nothing. This writes, leaves the hash as it was, and passes the
+-- memory limit.
+-- The long value makes Redis keep the hash as a table: it searches a small one field by field, which costs more than
+-- the rest.
 local function touch(hash)
-    redis.call('HDEL', hash, '')
-    redis.call('HSET', hash, '', '')
-    redis.call('HDEL', hash, '')
+  redis.call('HDEL', hash, '')
+  redis.call('HSET', hash, '', string.rep(' ', 65))
+  redis.call('HDEL', hash, '')
 end
 
 -- A flat list of names and values as a table.
 local function as_table(list)
   local values = {}
-  for at = 1, #list, 2 do values[list[at]] = list[at + 1] end
+  for at = 1, #list, 2 do
+    values[list[at]] = list[at + 1]
+  end
   return values
 end
 
@@ -59,7 +72,11 @@ end
 local function is_before(a, b)
   local a_millis, a_sequence = a:match('(%d+)-(%d+)')
   local b_millis, b_sequence = b:match('(%d+)-(%d+)')
-  if a_millis == b_millis then a, b = a_sequence, b_sequence else a, b = a_millis, b_millis end
+  if a_millis == b_millis then
+    a, b = a_sequence, b_sequence
+  else
+    a, b = a_millis, b_millis
+  end
   return #a < #b or (#a == #b and a < b)
 end
 
@@ -76,7 +93,9 @@ end
 
 local function size_of(entry)
   local bytes = 0
-  for _, item in ipairs(entry[2]) do bytes = bytes + #item end
+  for _, item in ipairs(entry[2]) do
+    bytes = bytes + #item
+  end
   return bytes
 end
 
@@ -100,15 +119,19 @@ local function append(items, item)
 end
 
 local function slice(items, from, to)
-  if to - from < 4000 then return {unpack(items, from, to)} end
+  if to - from < 4000 then return { unpack(items, from, to) } end
   local part = {}
-  for at = from, to do part[at - from + 1] = items[at] end
+  for at = from, to do
+    part[at - from + 1] = items[at]
+  end
   return part
 end
 
 -- Calls a function with the first of every `width` arguments that are left, without taking them.
 local function preview(width, look)
-  for at = argument_at + 1, #ARGV, width do look(ARGV[at]) end
+  for at = argument_at + 1, #ARGV, width do
+    look(ARGV[at])
+  end
 end
 
 -- Takes a count, and then that many arguments.
@@ -125,28 +148,37 @@ local function list_bounds()
   return from, argument_at
 end
 
-local function remaining() return slice(ARGV, argument_at + 1, #ARGV) end
+local function remaining()
+  return slice(ARGV, argument_at + 1, #ARGV)
+end
 
-local function remaining_keys() return slice(KEYS, key_at + 1, #KEYS) end
+local function remaining_keys()
+  return slice(KEYS, key_at + 1, #KEYS)
+end
 
 -- Calls a command with the items between `head` and `tail`, 1,000 at a time, and joins the replies that are lists.
 local function call_for(items, head, tail)
   local replies = {}
   for from = 1, #items, 1000 do
-    local command = {unpack(items, from - #head, math.min(from + 999, #items))}
+    local command = { unpack(items, from - #head, math.min(from + 999, #items)) }
     local length = #head + math.min(1000, #items - from + 1)
-    for at, word in ipairs(head) do command[at] = word end
-    for at, word in ipairs(tail or {}) do command[length + at] = word end
+    for at, word in ipairs(head) do
+      command[at] = word
+    end
+    for at, word in ipairs(tail or {}) do
+      command[length + at] = word
+    end
     local reply = redis.call(unpack(command, 1, length + #(tail or {})))
     if type(reply) == 'table' and from == 1 then
       replies = reply
     elseif type(reply) == 'table' then
-      for _, item in ipairs(reply) do append(replies, item) end
+      for _, item in ipairs(reply) do
+        append(replies, item)
+      end
     end
   end
   return replies
 end
-
 
 -- Removes up to `most` members whose scores are below a time. Returns whether more are left.
 local function remove_ended(set, time, most)

@@ -1,9 +1,11 @@
 -- The waiting room, where an entry has all that it needs: a record, a copy, and a score in `times`.
 --
--- A ref is an id, after "replay:" for a replayed letter. `lanes` lists the entries that have a key, by key and then by id.
+-- A ref is an id, after "replay:" for a replayed letter. `lanes` lists the entries that have a key, by key and then by
+-- id.
 -- `unlisted` has those that are not in the stream's pending list.
 -- `slots` has the lane of each entry that may run under its key's limits, and those entries by that lane.
-local main, times, records, copies, lanes, unlisted, losses, slots = key(), key(), key(), key(), key(), key(), key(), key()
+local main, times, records, copies, lanes, unlisted, losses, slots =
+  key(), key(), key(), key(), key(), key(), key(), key()
 
 -- A score is one of these bands plus a time or a turn. All lie in the far future, so that a worker of format 1 counts
 -- these entries as scheduled, and never takes one. A lane whose key has no room is parked: SET_ASIDE plus a time.
@@ -41,7 +43,7 @@ end
 -- Redis checks maxmemory only until a script's first write. This no-op write lets later ones succeed on a full server.
 local has_written = false
 local function pass_memory_limit()
-    has_written = has_written or redis.call('ZREM', times, '')
+  has_written = has_written or redis.call('ZREM', times, '')
 end
 
 -- Whether the server has memory for copies. It tells only before a script's first write.
@@ -68,14 +70,26 @@ end
 
 local last_turn
 local function next_turn()
-  last_turn = last_turn or redis.call('ZRANGE', times, SET_ASIDE - 1, TURN, 'BYSCORE', 'REV', 'LIMIT', 0, 1, 'WITHSCORES')[2]
+  last_turn = last_turn
+    or redis.call('ZRANGE', times, SET_ASIDE - 1, TURN, 'BYSCORE', 'REV', 'LIMIT', 0, 1, 'WITHSCORES')[2]
   last_turn = (last_turn or TURN) + 1
   return last_turn
 end
 
 local function refs_in(lane, most, after)
-  local refs = redis.call('ZRANGE', lanes, '(' .. lane .. (after and sortable(after) or ''), '(' .. lane .. '~', 'BYLEX', 'LIMIT', 0, most)
-  for at = 1, #refs do refs[at] = ref_in(lane, refs[at]) end
+  local refs = redis.call(
+    'ZRANGE',
+    lanes,
+    '(' .. lane .. (after and sortable(after) or ''),
+    '(' .. lane .. '~',
+    'BYLEX',
+    'LIMIT',
+    0,
+    most
+  )
+  for at = 1, #refs do
+    refs[at] = ref_in(lane, refs[at])
+  end
   return refs
 end
 
@@ -94,29 +108,37 @@ end
 
 -- A key's one holder may stand by itself, without a list around it.
 local function open_holders(stored)
-    return stored and (first_byte(stored) < 128 and {stored} or open(stored)) or {}
+  return stored and (first_byte(stored) < 128 and { stored } or open(stored)) or {}
 end
 
 -- Frees the slots that these entries have, and wakes their lanes.
 local function release_slots(refs)
-    if #refs == 0 or redis.call('EXISTS', slots) == 0 then return end
-    local gone, is_gone, names, updates, NONE = {}, {}, {}, {}, {}
-    for at, lane in ipairs(call_for(refs, {'HMGET', slots})) do
-        if lane then
-            gone[#gone + 1], is_gone[refs[at]] = refs[at], true
-            if not is_gone[lane] then names[#names + 1], is_gone[lane] = lane, true end
-        end
+  if #refs == 0 or redis.call('EXISTS', slots) == 0 then return end
+  local gone, is_gone, names, updates, NONE = {}, {}, {}, {}, {}
+  for at, lane in ipairs(call_for(refs, { 'HMGET', slots })) do
+    if lane then
+      gone[#gone + 1], is_gone[refs[at]] = refs[at], true
+      if not is_gone[lane] then
+        names[#names + 1], is_gone[lane] = lane, true
+      end
     end
-    for at, holders in ipairs(call_for(names, {'HMGET', slots})) do
-        local left = not is_gone[holders] and {}
-        for _, ref in ipairs(left and open_holders(holders) or NONE) do
-            if not is_gone[ref] then left[#left + 1] = ref end
-        end
-        if left and left[1] then append(append(updates, names[at]), pack(left)) else gone[#gone + 1] = names[at] end
+  end
+  for at, holders in ipairs(call_for(names, { 'HMGET', slots })) do
+    local left = not is_gone[holders] and {}
+    for _, ref in ipairs(left and open_holders(holders) or NONE) do
+      if not is_gone[ref] then left[#left + 1] = ref end
     end
-    call_for(gone, {'HDEL', slots})
-    call_for(updates, {'HSET', slots})
-    for _, lane in ipairs((#names == 1 or redis.call('EXISTS', lanes) == 1) and names or {}) do wake(lane) end
+    if left and left[1] then
+      append(append(updates, names[at]), pack(left))
+    else
+      gone[#gone + 1] = names[at]
+    end
+  end
+  call_for(gone, { 'HDEL', slots })
+  call_for(updates, { 'HSET', slots })
+  for _, lane in ipairs((#names == 1 or redis.call('EXISTS', lanes) == 1) and names or {}) do
+    wake(lane)
+  end
 end
 
 -- Collects entries that leave their lanes. The second function takes them out, and wakes the next of each lane.
@@ -125,15 +147,19 @@ local function departures()
   return function(lane, ref)
     if lane == '' then return end
     members[#members + 1] = lane .. sortable(ref)
-    if not has_left[lane] then left[#left + 1], has_left[lane] = lane, true end
+    if not has_left[lane] then
+      left[#left + 1], has_left[lane] = lane, true
+    end
   end, function()
-    call_for(members, {'ZREM', lanes})
-    for _, lane in ipairs(left) do wake(lane) end
+    call_for(members, { 'ZREM', lanes })
+    for _, lane in ipairs(left) do
+      wake(lane)
+    end
   end
 end
 
--- Gives entries their lanes and their scores. Each is {ref, score, lane, the lane that it has had, whether to park it}. One that is due
--- waits for its turn instead, or behind an earlier entry of its lane if we keep order.
+-- Gives entries their lanes and their scores. Each is {ref, score, lane, the lane that it has had, whether to park it}.
+-- One that is due waits for its turn instead, or behind an earlier entry of its lane if we keep order.
 local function place(entries, keeps_order)
   local leave, close_up = departures()
   local members, firsts, scores = {}, {}, {}
@@ -147,7 +173,7 @@ local function place(entries, keeps_order)
     end
   end
   close_up()
-  call_for(members, {'ZADD', lanes})
+  call_for(members, { 'ZADD', lanes })
   for at, entry in ipairs(entries) do
     local ref, score, lane = unpack(entry)
     if lane ~= '' and score < LEASED then
@@ -156,30 +182,34 @@ local function place(entries, keeps_order)
         score = firsts[lane] == ref and next_turn() or SET_ASIDE
       elseif keeps_order and firsts[lane] ~= ref then
         score = score - DUE + BEHIND_KEY
-            elseif entry[5] then
-                score = score - DUE + SET_ASIDE
-            end
+      elseif entry[5] then
+        score = score - DUE + SET_ASIDE
+      end
     end
     scores[2 * at - 1], scores[2 * at] = score, ref
   end
-  call_for(scores, {'ZADD', times})
+  call_for(scores, { 'ZADD', times })
 end
 
 local function leave_room(refs)
   if #refs == 0 then return end
-    release_slots(refs)
-    if redis.call('EXISTS', times, records) == 0 then return end
+  release_slots(refs)
+  if redis.call('EXISTS', times, records) == 0 then return end
   local leave, close_up = departures()
-  for at, record in ipairs((#refs < 8 or redis.call('EXISTS', lanes) == 1) and call_for(refs, {'HMGET', records}) or {}) do
+  for at, record in
+    ipairs((#refs < 8 or redis.call('EXISTS', lanes) == 1) and call_for(refs, { 'HMGET', records }) or {})
+  do
     leave((select(4, open_record(record))), refs[at])
   end
-  call_for(refs, {'ZREM', times})
-  call_for(refs, {'HDEL', records})
-  call_for(refs, {'HDEL', copies})
+  call_for(refs, { 'ZREM', times })
+  call_for(refs, { 'HDEL', records })
+  call_for(refs, { 'HDEL', copies })
   if redis.call('EXISTS', unlisted) == 1 then
     local members = {}
-    for at = 1, #refs do members[at] = sortable(refs[at]) end
-    call_for(members, {'ZREM', unlisted})
+    for at = 1, #refs do
+      members[at] = sortable(refs[at])
+    end
+    call_for(members, { 'ZREM', unlisted })
   end
   close_up()
 end
@@ -193,7 +223,7 @@ local function complete(refs)
       ids[count] = refs[at]
     end
   end
-  call_for(ids, {'XACK', main, group})
+  call_for(ids, { 'XACK', main, group })
   leave_room(refs)
 end
 
@@ -218,7 +248,9 @@ end
 -- Lets in an entry that has no marker in the pending list, under a ref that is free. Returns that ref.
 local function enter_unlisted(ref, score, cause, failures, copy)
   while is_replay(ref) and redis.call('HEXISTS', records, ref) == 1 do
-    ref = ref:gsub('%d+$', function(sequence) return string.format('%d', sequence + 1) end)
+    ref = ref:gsub('%d+$', function(sequence)
+      return string.format('%d', sequence + 1)
+    end)
   end
   if copy then redis.call('HSET', copies, ref, copy) end
   redis.call('HSET', records, ref, pack(0, '', cause, '', copy and #copy or 0, failures))

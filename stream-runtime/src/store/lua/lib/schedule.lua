@@ -4,7 +4,9 @@
 -- first is due, so that a poll with EXISTS can tell when to look.
 local NOTICE = 1000
 
-local function schedule_keys() return {times = key(), messages = key(), quiet = key()} end
+local function schedule_keys()
+  return { times = key(), messages = key(), quiet = key() }
+end
 
 -- Returns the ms until the first message is due, or nil if there is none.
 local function renew_quiet(schedule)
@@ -42,4 +44,3 @@ local function change_schedule(schedule, change)
   redis.call('ZADD', schedule.times, due_time(when), name)
   return 0
 end
-

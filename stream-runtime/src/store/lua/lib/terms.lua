@@ -1,16 +1,18 @@
 -- Shared by the scripts that judge another process's lease, which lasts for that process's own `idle`.
 --
--- Each process records its terms in the info hash, as `terms:<name>`: its `idle` in ms, when it wrote that, and 'ordered'
--- if it runs entries only while it owns their partition, or else 'plain' or 'unknown'.
-local info, ours = key(), {consumer = argument(), mode = argument(), idle = number()}
+-- Each process records its terms in the info hash, as `terms:<name>`: its `idle` in ms, when it wrote that, and
+-- 'ordered' if it runs entries only while it owns their partition, or else 'plain' or 'unknown'.
+local info, ours = key(), { consumer = argument(), mode = argument(), idle = number() }
 
-local function process_of(consumer) return (consumer:gsub(':recovery$', '')) end
+local function process_of(consumer)
+  return (consumer:gsub(':recovery$', ''))
+end
 
 -- Returns the idle time that the group has recorded last, and a consumer's terms if it has any.
 local function recorded_terms(consumer)
   local stored = redis.pcall('HMGET', info, 'idle', 'terms:' .. process_of(consumer))
   local lease, time, mode = (stored[2] or ''):match('(%d+) (%d+) (%a+)')
-  return tonumber(stored[1]) or 0, lease and {idle = tonumber(lease), time = tonumber(time), mode = mode}
+  return tonumber(stored[1]) or 0, lease and { idle = tonumber(lease), time = tonumber(time), mode = mode }
 end
 
 -- How long a consumer's lease lasts. One without terms gets the longer of ours and the group's.

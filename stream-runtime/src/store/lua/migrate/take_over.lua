@@ -42,14 +42,23 @@ local function move_replay(id)
   if not stored then return end
   local copy = pack(stored[2])
   local ref = enter_unlisted('replay:' .. id, score, failures == '' and 'replay' or cause, failures, copy)
-  redis.call('HSET', records, ref, pack(row and row[4] or 0, select(2, open_record(redis.call('HMGET', records, ref)[1]))))
+  redis.call(
+    'HSET',
+    records,
+    ref,
+    pack(row and row[4] or 0, select(2, open_record(redis.call('HMGET', records, ref)[1])))
+  )
   redis.pcall('XACK', replays, group, id)
   redis.call('XDEL', replays, id)
   moved, bytes_left = moved + 1, bytes_left - #copy
 end
 
 local function move(ref)
-  if is_replay(ref) then move_replay(ref:sub(8)) else move_entry(ref) end
+  if is_replay(ref) then
+    move_replay(ref:sub(8))
+  else
+    move_entry(ref)
+  end
 end
 
 -- Returns whether there was any.
@@ -61,14 +70,16 @@ local function move_each(items, move_one)
 end
 
 local function move_ticket(ticket)
-  local id = table.concat({ticket:sub(-41):match('^0*(%d+)-0*(%d+)$')}, '-')
+  local id = table.concat({ ticket:sub(-41):match('^0*(%d+)-0*(%d+)$') }, '-')
   local row = pending(id)
   if row and row[2] == WAITING then move_entry(id) end
   redis.call('ZREM', tickets, ticket)
 end
 
-if move_each(scored('-inf', DUE - 1, PAGE), move) or move_each(redis.call('ZRANGE', tickets, 0, PAGE - 1), move_ticket) then
-  return {moved, after}
+if
+  move_each(scored('-inf', DUE - 1, PAGE), move) or move_each(redis.call('ZRANGE', tickets, 0, PAGE - 1), move_ticket)
+then
+  return { moved, after }
 end
 
 for _ = 1, PAGE do
@@ -78,23 +89,31 @@ for _ = 1, PAGE do
   after, bytes_left = stored[1], bytes_left - size_of(stored)
   if not row or row[2] == WAITING or row[3] >= idle_of(row[2], ours.idle) then move_replay(after) end
 end
-if first_after(replays, after) then return {moved, after} end
+if first_after(replays, after) then return { moved, after } end
 
 -- The failures of an entry that such a worker holds stay until it is settled or enters the room.
 local removed = 0
 for _, ref in ipairs(redis.call('HRANDFIELD', errors, PAGE)) do
   local row = is_replay(ref) and replay_row(ref:sub(8)) or not is_replay(ref) and not is_cursor and pending(ref)
   if not row or row[2] == WAITING then
-    if is_cursor then move(ref) else redis.call('HDEL', errors, ref) end
+    if is_cursor then
+      move(ref)
+    else
+      redis.call('HDEL', errors, ref)
+    end
     removed = removed + 1
   end
 end
-if removed > 0 then return {moved, after} end
+if removed > 0 then return { moved, after } end
 
 -- The replay stream goes last, since it is what tells each worker to look here.
 local seen = tonumber(redis.call('HMGET', info, 'format_1_seen')[1]) or 0
 local is_in_use = not is_cursor and now() - seen < 2 * (recorded_terms(ours.consumer))
-if not is_in_use and redis.call('XLEN', replays) + redis.call('EXISTS', errors) == 0 and redis.call('EXISTS', replays, turns) > 0 then
+if
+  not is_in_use
+  and redis.call('XLEN', replays) + redis.call('EXISTS', errors) == 0
+  and redis.call('EXISTS', replays, turns) > 0
+then
   redis.pcall('DEL', replays, turns)
 end
-return {moved}
+return { moved }

@@ -2,7 +2,7 @@
 -- Returns {how many it has added, the ms until the next is due or nil}.
 local schedule, stream = schedule_keys(), key()
 local most, bytes_left, takes_all, only = number(), number(), number() == 1, argument()
-local names, added = {only}, {}
+local names, added = { only }, {}
 if not only then
   names = redis.call('ZRANGEBYSCORE', schedule.times, '-inf', takes_all and '+inf' or now(), 'LIMIT', 0, most)
 end
@@ -27,6 +27,6 @@ for at, name in ipairs(names) do
   end
   added[at] = name
 end
-call_for(added, {'ZREM', schedule.times})
-call_for(added, {'HDEL', schedule.messages})
-return refusal or {#added, renew_quiet(schedule) or false}
+call_for(added, { 'ZREM', schedule.times })
+call_for(added, { 'HDEL', schedule.messages })
+return refusal or { #added, renew_quiet(schedule) or false }

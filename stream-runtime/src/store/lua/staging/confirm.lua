@@ -4,7 +4,7 @@ local target, epoch, mark, new_epoch = argument(), argument(), argument(), argum
 local time, problem = number(), argument()
 local epoch_field, error_field = 'epoch:' .. target, 'error:' .. target
 local recorded = redis.call('HMGET', staging, epoch_field, error_field)
-if (recorded[1] or ''):match('%x+') ~= epoch then return {0, 0} end
+if (recorded[1] or ''):match('%x+') ~= epoch then return { 0, 0 } end
 
 -- This first write also lets the later ones pass the memory limit.
 redis.call('HDEL', staging, error_field)
@@ -16,7 +16,7 @@ if last_confirmed and last_confirmed[1] ~= mark then
   -- A new epoch may repeat some, and loses none.
   redis.call('HSET', staging, epoch_field, new_epoch)
   redis.call('ZADD', staged, 'XX', now(), target)
-  return {0, 0}
+  return { 0, 0 }
 elseif last_confirmed then
   redis.call('XTRIM', queue, 'MINID', mark)
   redis.call('XDEL', queue, mark)
@@ -24,10 +24,10 @@ end
 
 if redis.call('XLEN', queue) > 0 then
   redis.call('ZADD', staged, 'XX', now() + time, target)
-  return {1, (problem ~= '' and problem ~= recorded[2]) and 1 or 0}
+  return { 1, (problem ~= '' and problem ~= recorded[2]) and 1 or 0 }
 end
 if last_confirmed then redis.call('HSET', staging, epoch_field, epoch .. ' ' .. mark) end
 redis.call('DEL', queue)
 redis.call('HDEL', staging, error_field)
 redis.call('ZREM', staged, target)
-return {0, 0}
+return { 0, 0 }

@@ -13,7 +13,7 @@ redis.call('HSET', marks, epoch, old_mark)
 local function add(output)
   if stream then return redis.pcall('XADD', stream, '*', cmsgpack.unpack(output)) end
   local is_done, problem = pcall(schedule and change_schedule or deliver, schedule or signals, output)
-  return not is_done and {err = problem}
+  return not is_done and { err = problem }
 end
 
 local mark = old_mark
@@ -23,6 +23,7 @@ for at = 3, #ARGV, 2 do
   if is_error(reply) then break end
   mark = ARGV[at]
 end
+save_tallies()
 redis.call('HSET', marks, epoch, mark)
 if schedule then renew_quiet(schedule) end
 return mark

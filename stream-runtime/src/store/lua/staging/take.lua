@@ -13,6 +13,6 @@ for _, target in ipairs(due) do
   local epoch = (redis.call('HMGET', staging, 'epoch:' .. target)[1] or ''):match('%x+')
   if not epoch then redis.call('HSET', staging, 'epoch:' .. target, new_epoch) end
   redis.call('ZADD', staged, now() + time, target)
-  append(taken, {target, epoch or new_epoch})
+  append(taken, { target, epoch or new_epoch })
 end
-return {now(), taken}
+return { now(), taken }

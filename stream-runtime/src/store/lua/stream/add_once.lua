@@ -1,7 +1,7 @@
 -- Adds each message whose event id has no record, and records its entry's id.
 -- Returns for each message the id of its event's first entry.
 local stream, window, old_prefix, events = key(), number(), argument(), list()
-local ids, end_times = call_for(events, {'HMGET', entry_ids}), call_for(events, {'ZMSCORE', ends})
+local ids, end_times = call_for(events, { 'HMGET', entry_ids }), call_for(events, { 'ZMSCORE', ends })
 
 -- These change nothing. They fail before the first XADD if records cannot be written, or memory is full. They also
 -- give WAIT something to confirm when every event has its record already.
@@ -28,7 +28,7 @@ for at, event in ipairs(events) do
   end
   ids[at] = id
 end
-call_for(new_ids, {'HSET', entry_ids})
-call_for(new_ends, {'ZADD', ends})
+call_for(new_ids, { 'HSET', entry_ids })
+call_for(new_ends, { 'ZADD', ends })
 forget_ended(2 * #events)
 return refusal or ids

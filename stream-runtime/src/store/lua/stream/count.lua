@@ -3,5 +3,7 @@
 local entries, bytes = redis.call('XRANGE', key(), '(' .. argument(), '+', 'COUNT', number()), 0
 if #entries == 0 then return false end
 
-for _, entry in ipairs(entries) do bytes = bytes + size_of(entry) end
-return {#entries, bytes, entries[1][1], entries[#entries][1]}
+for _, entry in ipairs(entries) do
+  bytes = bytes + size_of(entry)
+end
+return { #entries, bytes, entries[1][1], entries[#entries][1] }

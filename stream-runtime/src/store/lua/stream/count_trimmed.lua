@@ -1,15 +1,17 @@
 -- Goes before each read of a group. If entries were trimmed before the group had read them, it counts those and moves
 -- the group past them. After the read, Redis could no longer tell. Redis 6.2 keeps no count of what a group has read.
 local stream, losses, group = KEYS[1], KEYS[2], ARGV[1]
-local function field(list, name)
-  for at = 1, #list, 2 do
-    if list[at] == name then return list[at + 1] end
+local function field(row, name)
+  for at = 1, #row, 2 do
+    if row[at] == name then return row[at + 1] end
   end
 end
 
 local position, read, lag
 for _, row in ipairs(redis.call('XINFO', 'GROUPS', stream)) do
-  if row[2] == group then position, read, lag = field(row, 'last-delivered-id'), field(row, 'entries-read'), field(row, 'lag') end
+  if row[2] == group then
+    position, read, lag = field(row, 'last-delivered-id'), field(row, 'entries-read'), field(row, 'lag')
+  end
 end
 -- XINFO STREAM copies two entries, so it is spared while the group's last entry is still there.
 if not read or (lag and lag < redis.call('XLEN', stream)) then return 0 end

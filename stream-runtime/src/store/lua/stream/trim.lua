@@ -3,14 +3,18 @@
 local stream, cursors = key(), key()
 local max_age, max_length, step, required = number(), number(), number(), argument()
 local rooms = {}
-for _, name in ipairs(remaining()) do rooms[name] = {times = key(), records = key(), copies = key()} end
+for _, name in ipairs(remaining()) do
+  rooms[name] = { times = key(), records = key(), copies = key() }
+end
 local length = redis.call('XLEN', stream)
-if length == 0 then return {0} end
+if length == 0 then return { 0 } end
 
 -- Only entries below this id may go, and the one at it if `spent`.
 local limit, spent, holder, found = '18446744073709551615-18446744073709551615', true, false, required == ''
 local function keep(name, id, is_spent)
-  if is_before(id, limit) or (id == limit and not is_spent) then limit, spent, holder = id, is_spent, name end
+  if is_before(id, limit) or (id == limit and not is_spent) then
+    limit, spent, holder = id, is_spent, name
+  end
   found = found or name == required
 end
 
@@ -22,10 +26,10 @@ end
 
 local function keep_pending(name)
   local summary, named = redis.call('XPENDING', stream, name), 0
-  for _, holder in ipairs(summary[4] or {}) do
-    named = named + holder[2]
-    if holder[1] ~= '_waiting' or not are_copied(rooms[name], holder[2]) then
-      keep(name, redis.call('XPENDING', stream, name, '-', '+', 1, holder[1])[1][1], false)
+  for _, row in ipairs(summary[4] or {}) do
+    named = named + row[2]
+    if row[1] ~= '_waiting' or not are_copied(rooms[name], row[2]) then
+      keep(name, redis.call('XPENDING', stream, name, '-', '+', 1, row[1])[1][1], false)
     end
   end
   -- An entry that XNACK has released has no holder.
@@ -38,9 +42,11 @@ for _, row in ipairs(redis.call('XINFO', 'GROUPS', stream)) do
   if group.pending > 0 then keep_pending(group.name) end
 end
 -- The entry at a cursor's position is its proof that there is no gap.
-for name, position in pairs(as_table(redis.call('HGETALL', cursors))) do keep(name, position, false) end
+for name, position in pairs(as_table(redis.call('HGETALL', cursors))) do
+  keep(name, position, false)
+end
 -- A group that has vanished still needs its entries.
-if not found then return {0, required} end
+if not found then return { 0, required } end
 
 local function trim(id, inclusive, most)
   if most <= 0 or id == '0-0' then return 0 end
@@ -59,7 +65,7 @@ if removed == 0 and is_before(limit, cutoff) then
 elseif removed == 0 then
   removed = trim(cutoff, false, step)
 end
-if removed > 0 then return {removed} end
+if removed > 0 then return { removed } end
 
 local is_held = excess > 0 or is_before(redis.call('XRANGE', stream, '-', '+', 'COUNT', 1)[1][1], cutoff)
-return {0, is_held and holder}
+return { 0, is_held and holder }

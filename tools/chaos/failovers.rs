@@ -40,6 +40,12 @@ impl Failovers {
         self.site.lock().unwrap().raw(key).clone()
     }
 
+    /// Runs a command on the nodes that take it, as another team's producer would on the primary.
+    pub fn try_everywhere(&self) -> impl Fn(&redis::Cmd) + use<> {
+        let nodes = Vec::from_iter(self.site.lock().unwrap().nodes.iter().map(|node| node.raw.clone()));
+        move |command| nodes.iter().for_each(|node| _ = node.connect().and_then(|mut it| command.exec(&mut it)))
+    }
+
     /// Makes most of a storm's faults failovers, of the primaries of these keys.
     pub fn strike_in(&self, storm: &mut Storm, keys: &'static [&str]) {
         let (site, mut rng) = (Arc::clone(&self.site), Rng::with_seed(self.seed));

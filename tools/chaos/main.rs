@@ -8,6 +8,7 @@ mod failovers;
 mod long_run;
 mod options;
 mod pipeline;
+mod steps;
 mod storm;
 mod time;
 
@@ -33,6 +34,7 @@ pub struct Plan {
 enum Role {
     Mirror(Setup),
     Pipeline(Setup),
+    Steps(Setup),
     Time(Setup),
     /// With the URL of its database, and whether it has an inbox.
     Bank(Setup, String, bool),
@@ -48,6 +50,7 @@ impl Role {
         Ok(match self {
             Self::Bank(setup, database, has_inbox) => bank::play(&setup, &database, has_inbox),
             Self::Pipeline(setup) => worker::serve(pipeline::builder(&setup, &journal)),
+            Self::Steps(setup) => worker::serve(steps::builder(&setup, &journal)),
             Self::Time(setup) => worker::serve(time::builder(&setup, &journal)),
             Self::Mirror(setup) => worker::serve(mirror::builder(&setup, &journal)),
         }?)
@@ -78,6 +81,7 @@ const STORIES: &[(&str, Story)] = &[
     ("time", time::run),
     ("bank-failing-over", |plan| bank::run(plan, true, Redis::FailingOver)),
     ("pipeline-failing-over", |plan| pipeline::run(plan, true, Redis::FailingOver)),
+    ("steps-failing-over", steps::run),
     (CONTROLS[3], |plan| bank::run(plan, true, Redis::Unconfirmed)),
     (CONTROLS[4], |plan| pipeline::run(plan, true, Redis::Unconfirmed)),
     (CONTROLS[0], |plan| bank::run(plan, false, Redis::WithoutReplicas)),

@@ -2,7 +2,6 @@
 
 use stream_runtime::{Delivery, Encode, Fields, HandlerError, Output, ResultExt, State, stream_handler};
 
-use crate::carts::CartEvent;
 use crate::orders::Order;
 use crate::payments::{PaymentError, PaymentService};
 use crate::shipping;
@@ -24,7 +23,7 @@ async fn charge(
         Err(PaymentError::Down) | Ok(()) => charged?,
     }
     output.send_partitioned("paid", shipping::PARTITIONS, &order.account, Fields.encode(&order)?)?;
-    output.publish("carts", &CartEvent::Paid { cart: order.cart })?;
+    output.signal("carts", "reminding", &order.cart, "paid", &())?;
     Ok(())
 }
 

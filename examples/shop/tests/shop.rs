@@ -31,7 +31,7 @@ impl OpenShop {
             redis_url: redis.url(),
             database: database.clone(),
             payments: payments.clone(),
-            remind_after: Duration::from_secs(3600),
+            remind_after: Duration::from_millis(200),
             handlers: serde_json::from_value(handlers).unwrap(),
             metrics: METRICS.clone(),
         };
@@ -95,13 +95,13 @@ async fn orders_are_charged_shipped_in_order_and_reported_and_a_declined_one_is_
 #[tokio::test(flavor = "multi_thread")]
 async fn only_the_cart_that_stays_unpaid_gets_a_reminder() {
     let shop = OpenShop::start(json!({})).await;
-    ["paid", "left"].into_iter().for_each(|cart| shop.post("/carts", json!({ "cart": cart })));
-    let reminders = shop.admin.scheduled("reminders").await.unwrap();
-    until("both are scheduled", async || shop.admin.status("reminders").await.unwrap().scheduled == 2).await;
     shop.order("bakery", "paid", 450);
-    until("one is cancelled", async || reminders.get("paid").await.unwrap().is_none()).await;
-    assert!(reminders.send_now("left").await.unwrap());
-    until("the other is sent", async || shop.numbers("SELECT cart = 'left' FROM reminders").await == [1]).await;
+    until("the order has shipped", async || shop.shipped().await == [1]).await;
+    ["paid", "left"].into_iter().for_each(|cart| shop.post("/carts", json!({ "cart": cart })));
+    until("the reminder is sent", async || shop.numbers("SELECT cart = 'left' FROM reminders").await == [1]).await;
+    let carts = async || shop.admin.status("carts").await.unwrap().groups.remove(0);
+    until("both are settled", async || carts().await.waiting + carts().await.pending == 0).await;
+    assert_eq!(shop.admin.status("reminders").await.unwrap().length, 1);
 }
 
 #[tokio::test(flavor = "multi_thread")]

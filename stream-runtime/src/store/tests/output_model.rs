@@ -164,7 +164,7 @@ fn outputs_arrive_once_and_in_order_whatever_is_repeated_late_or_refused() {
                 .unwrap()
                 .checkpoint;
             rig.ask("HSET {s}:cursors g 0-0");
-            Some((cursor, at))
+            Some((cursor, Checkpoint { saved: EntryId::ZERO, ..at }))
         } else {
             rig.ask("XGROUP CREATE s g 0; XREADGROUP GROUP g a STREAMS s >");
             None

@@ -117,7 +117,8 @@ fn keys_take_turns_and_are_counted_only_while_they_have_entries_set_aside() {
     let rig = Rig::holding(6);
     rig.set_aside(&[(1, "big"), (2, "big"), (3, "big"), (4, "small")]);
     rig.set_aside(&[(5, "big")]);
-    let busiest = || format!("{:?}", rig.go(rig.inspect_gate()).busiest_keys);
+    let counts = || Vec::from_iter(rig.go(rig.inspect_gate()).busiest_keys.into_iter().map(|it| (it.key, it.entries)));
+    let busiest = || format!("{:?}", counts());
     assert_eq!([busiest(), rig.take(TERMS, 2)], [r#"[("big", 4), ("small", 1)]"#, "1-0 1, 4-0 1"]);
     rig.set_aside(&[(6, "new")]);
     assert_eq!([rig.take(TERMS, 9), busiest()], ["2-0 1, 6-0 1, 3-0 1, 5-0 1", "[]"]);

@@ -30,9 +30,9 @@ end
 
 -- The end of its lease becomes its due time, so it comes back by itself if we die.
 local lease_end
-local function lease(consumer, idle, ref, deliveries, cause, lane, size, failures)
+local function lease(consumer, duration, ref, deliveries, cause, lane, size, failures)
   if not hand_out(ref, deliveries + 1, size, failures) then return false end
-  lease_end = lease_end or string.format('%d', LEASED + now() + idle)
+  lease_end = lease_end or string.format('%d', LEASED + now() + duration)
   local last = #leased
   leased[last + 1], leased[last + 2] = lease_end, ref
   updates[last + 1], updates[last + 2] = ref, pack(deliveries + 1, consumer, cause, lane, size, failures)

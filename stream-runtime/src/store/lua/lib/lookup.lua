@@ -40,18 +40,18 @@ end)
 
 -- Renews a lease in the pending list, once `renew_all` is called. Returns 'held', 'lost' (another worker has the entry
 -- or has settled it), 'trimmed' (it is ours, but deleted from its stream) or 'vanished' (deleted and not pending).
-local ids_by_owner = {}
-local function renew(id, owner, deliveries)
+local ids_by_holder = {}
+local function renew(id, holder, deliveries)
   local row = pending_row(id)
-  local is_ours = has_lease(row, owner, deliveries)
+  local is_ours = has_lease(row, holder, deliveries)
   -- Claiming a deleted entry would drop it from the pending list.
   if (is_ours or not row) and not entry_of(id) then return is_ours and 'trimmed' or 'vanished' end
-  if is_ours then ids_by_owner[owner] = append(ids_by_owner[owner] or {}, id) end
+  if is_ours then ids_by_holder[holder] = append(ids_by_holder[holder] or {}, id) end
   return is_ours and 'held' or 'lost'
 end
 
 local function renew_all()
-  for owner, ids in pairs(ids_by_owner) do
-    call_for(ids, { 'XCLAIM', stream_key, group, owner, 0 }, { 'JUSTID' })
+  for holder, ids in pairs(ids_by_holder) do
+    call_for(ids, { 'XCLAIM', stream_key, group, holder, 0 }, { 'JUSTID' })
   end
 end

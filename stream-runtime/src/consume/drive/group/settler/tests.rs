@@ -109,10 +109,7 @@ fn a_deferral_and_a_wait_for_a_turn_use_no_delivery_and_outputs_are_added_with_t
     let messages = vec![("t".to_owned(), Action::Add(Message::new().field("o", "v")))];
     it.run(job(1), Verdict::Wait { delay: HOUR, cause: WaitCause::Deferred });
     it.run(
-        Job {
-            keys: Some(Box::new(JobKeys { is_ordered: true, key: Some("tenant".into()), ..JobKeys::default() })),
-            ..job(2)
-        },
+        Job { keys: Some(Box::new(JobKeys { key: Some("tenant".into()), ..JobKeys::default() })), ..job(2) },
         Verdict::hand_back(WaitCause::Turn),
     );
     it.run(job(3), Verdict::Publish(Arc::new(Outputs { messages, bytes: 2 })));

@@ -70,6 +70,7 @@ const STREAM_OPTIONS: &[(&str, Kind, &str)] = &[
     ("total_concurrency", Kind::Number(1), "8"),
     ("debounce", Kind::Duration(1), "\"2s\""),
     ("debounce_max", Kind::Duration(1), "\"30s\""),
+    ("redact", Kind::Expression, "[\"email\"]"),
 ];
 
 const CHANNEL_OPTIONS: &[(&str, Kind, &str)] = &[

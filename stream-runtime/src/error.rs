@@ -141,6 +141,14 @@ pub enum Error {
         problem: String,
     },
 
+    /// An operator asked for what cannot be done as it is. Nothing was changed by that.
+    #[error("{problem}")]
+    #[non_exhaustive]
+    InvalidRequest {
+        /// What is wrong, and what to do.
+        problem: String,
+    },
+
     /// An operator gave an id that occurs in several partitions. Nothing was changed.
     #[error(
         "the id {id} occurs in partitions {}; name one, with --partition or `GroupAdmin::partition`",

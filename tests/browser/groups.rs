@@ -5,7 +5,7 @@ use stream_runtime_suite::worker::Running;
 use crate::prelude::*;
 
 /// The entries wait for an hour after their first failure.
-fn with_waiting_entries(rig: &Rig, count: u64) -> (Running, Vec<String>) {
+pub fn with_waiting_entries(rig: &Rig, count: u64) -> (Running, Vec<String>) {
     let worker = rig.worker("a", |options| options.retry(Fixed::new(3600 * SECOND)));
     let ids = rig.add_many(0..count, "fail 1");
     until("they wait", || rig.status().waiting == count);
@@ -29,7 +29,7 @@ fn a_group_is_paused_and_resumed_by_keyboard_and_a_retry_says_when_it_will_not_r
 }
 
 #[test]
-fn a_refresh_moves_no_row_under_the_pointer_and_keeps_the_focus() {
+fn a_refresh_shows_what_is_so_under_the_pointer_keeps_the_focus_and_lets_no_click_hit_another_row() {
     let rig = Rig::start();
     let (_worker, ids) = with_waiting_entries(&rig, 5);
     let (browser, site) = (Browser::desktop(), serve(&rig.server.url()));
@@ -39,13 +39,10 @@ fn a_refresh_moves_no_row_under_the_pointer_and_keeps_the_focus() {
     browser.tab_to(&button(3));
     browser.click(&button(2), 0);
     block_on(rig.group().retry(ids[0].parse().unwrap(), false)).unwrap();
-    until("the first row is marked as gone", || {
-        browser.value("document.querySelector('tr.gone button')?.disabled") == true
-    });
-    assert_eq!(labelled("document.querySelector('button:hover')"), format!("Retry now: {}", ids[2]));
-    browser.shows("Rows stay in place");
-    browser.click("h1", 0);
-    until("the row is removed once the pointer has left", || !browser.text().contains(&ids[0]));
+    // It clicks at the moment at which the rows change.
+    browser.value("new MutationObserver(() => document.querySelector('button:hover')?.dispatchEvent(new MouseEvent('click', {detail: 1, bubbles: true, cancelable: true}))).observe(document.querySelector('tbody'), {childList: true})");
+    until("the first row is gone", || !browser.text().contains(&ids[0]));
+    assert!(!browser.text().contains("Retrying") && rig.journal.successes() == [0]);
     assert_eq!(labelled("document.activeElement"), format!("Retry now: {}", ids[3]));
 }
 
@@ -55,8 +52,8 @@ fn selected_text_hides_neither_new_figures_nor_a_hung_redis_nor_a_hung_dashboard
     let (_worker, _) = with_waiting_entries(&rig, 30);
     let to_redis = Proxy::to(rig.server.port());
     let site = serve(&to_redis.url());
-    let (browser, to_site) = (Browser::phone(), Proxy::to(site.url.rsplit(':').next().unwrap().parse().unwrap()));
-    browser.open(&format!("http://127.0.0.1:{}/group?{OF}", to_site.port), "Figures from");
+    let (browser, to_site) = (Browser::phone(), Proxy::to(site.url.split([':', '/']).nth(4).unwrap().parse().unwrap()));
+    browser.open(&format!("http://127.0.0.1:{}/ops/streams/group?{OF}", to_site.port), "Figures from");
     browser.value("getSelection().selectAllChildren(document.querySelector('td.id')), scrollTo(0, 900)");
     let selected = browser.value("getSelection().toString()");
     rig.add_many(30..47, "fail 1");
@@ -85,6 +82,6 @@ fn the_overview_is_searched_and_its_findings_lead_to_their_pages() {
     until("only the one stream is left", || {
         browser.text().contains("many waiting") && !browser.text().contains("other-")
     });
-    browser.enter(".findings a", "Retry now");
+    browser.enter(".findings a[href^='pending']", "Retry now");
     browser.enter("a[href^='pending-entry']", "Last error and causes");
 }

@@ -143,11 +143,11 @@ fn a_large_replay_runs_once_after_a_double_click_goes_on_when_its_page_is_left_a
     let (browser, site) = (Browser::desktop(), serve(&proxy.url()));
     proxy.set_speed(ms(100), None);
     browser.open(&format!("{}/confirm?{OF}&action=replay-all", site.url), "match so far");
-    browser.shows("Replay 30000 dead letters?");
+    browser.shows("Replay 30,000 dead letters?");
     proxy.set_speed(ms(250), None);
     browser.click("main button", 2);
     browser.shows("are done");
-    browser.open(&format!("{}/overview", site.url), "Replaying 30000 dead letters");
+    browser.open(&format!("{}/overview", site.url), "Replaying 30,000 dead letters");
     let replayed = || rig.count("ZCARD {orders}:workers:unlisted");
     let before = replayed();
     until("it goes on", || replayed() > before + 1000);
@@ -155,7 +155,7 @@ fn a_large_replay_runs_once_after_a_double_click_goes_on_when_its_page_is_left_a
     browser.shows("are done");
     browser.click("main button", 1);
     browser.shows("since it was stopped");
-    let (text, left) = (browser.text(), rig.count("XLEN {orders}:workers:dead"));
+    let (text, left) = (browser.text().replace(',', ""), rig.count("XLEN {orders}:workers:dead"));
     assert!(
         text.contains(&format!("Replayed {} dead", replayed())) && text.contains(&format!("other {left} were not")),
         "{text}"

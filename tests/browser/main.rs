@@ -4,6 +4,7 @@ mod driver;
 mod groups;
 mod layout;
 mod letters;
+mod support;
 
 mod prelude {
     pub use serde_json::json;
@@ -17,8 +18,13 @@ mod prelude {
 
     pub const OF: &str = "stream=orders&group=workers";
 
+    /// Under a path, as most applications have it.
     pub fn serve(redis_url: &str) -> Site {
         let admin = block_on(Admin::connect(redis_url)).unwrap();
-        Site::serve(|| Dashboard::new(admin).behind_own_authentication().router())
+        let pages =
+            || axum::Router::new().nest("/ops/streams", Dashboard::new(admin).behind_own_authentication().router());
+        let mut site = Site::serve(pages);
+        site.url += "/ops/streams";
+        site
     }
 }

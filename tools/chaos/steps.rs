@@ -23,7 +23,7 @@ use crate::{Plan, Role};
 const CHILDREN: u64 = 12;
 /// The producer keeps this many entries, and signals an entry about as many entries later, when its wait ends.
 const KEPT: u64 = 400;
-const MARK: &str = "step: ";
+const MARK: &str = "noted by the workflow: ";
 
 #[derive(Serialize, Deserialize)]
 struct Order {

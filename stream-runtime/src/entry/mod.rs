@@ -3,8 +3,10 @@
 pub(crate) mod dead;
 mod gap;
 mod id;
+pub(crate) mod members;
 pub(crate) mod packed;
 mod parent;
+mod redaction;
 
 use std::fmt;
 
@@ -15,6 +17,9 @@ pub use self::gap::Gap;
 pub use self::id::{EntryId, ParseIdError};
 use self::packed::Pairs;
 pub(crate) use self::parent::{PARENT, Parent};
+#[cfg(feature = "dashboard")]
+pub(crate) use self::redaction::REDACTED;
+pub(crate) use self::redaction::Redaction;
 
 pub(crate) const EVENT_ID: &str = "_event_id";
 pub(crate) const TRACEPARENT: &str = "_traceparent";

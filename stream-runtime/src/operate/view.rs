@@ -6,12 +6,14 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use serde_json::{Value, json};
 
 use crate::admin::{
-    Admin, GroupStatus, KeyCount, KeyWait, Letter, PendingEntry, PendingState, ScheduledMessage, StepStatus,
-    StreamStatus,
+    Admin, Erased, Fate, GroupStatus, KeyCount, KeyWait, Letter, PendingEntry, PendingState, ScheduledMessage,
+    StepStatus, StreamStatus,
 };
-use crate::entry::{DeadReason, EVENT_ID, Entry};
+pub use crate::entry::members::members;
+use crate::entry::{DeadReason, EVENT_ID, Entry, EntryId, REDACTED};
 use crate::report::GateState;
 use crate::store::Partition;
+use crate::support::text::number;
 pub use crate::support::text::{hex, parse_duration};
 
 /// The reason with this word, in any case.
@@ -137,14 +139,23 @@ pub fn gate(group: &GroupStatus) -> Option<String> {
     match (group.gate, group.throttled_for) {
         (GateState::Open, _) => None,
         (state @ GateState::Throttled, Some(left)) => Some(format!("{state} for {}", age(left))),
+        (state @ GateState::AtRate, _) if group.rate.is_some() => Some(format!("{state} of {}", group.rate.as_ref()?)),
         (state, _) => Some(state.to_string()),
     }
 }
 
 /// Why a retry or a replay will not run now, as a sentence. `None` if it will, or if that cannot be found out.
 pub async fn obstacle(admin: &Admin, stream: &str, group: &str) -> Option<&'static str> {
-    let status =
-        admin.status(stream).await.ok()?.groups.into_iter().find(|it| it.group == group && it.error.is_none())?;
+    obstacle_in(admin.status(stream).await.ok()?.groups.iter().find(|it| it.group == group && it.error.is_none())?)
+}
+
+/// The same for a tick, which every group of its stream gets. It is `None` if any will run it.
+pub async fn obstacle_to_tick(admin: &Admin, stream: &str) -> Option<&'static str> {
+    let obstacles = Option::<Vec<_>>::from_iter(admin.status(stream).await.ok()?.groups.iter().map(obstacle_in))?;
+    obstacles.first().copied().or(Some("Nothing runs until a worker starts, since the stream has no group."))
+}
+
+fn obstacle_in(status: &GroupStatus) -> Option<&'static str> {
     match status.gate {
         GateState::Paused => Some("Nothing runs until the group is resumed, since it is paused."),
         _ if !status.has_live_consumer() => {
@@ -165,6 +176,53 @@ pub fn add_to_json(entry: &Entry, object: &mut Value) {
         object["headers"] = entry.headers().map(pair).collect();
     }
     entry.hidden(EVENT_ID).inspect(|id| object["event_id"] = bytes(id));
+    entry.hidden(REDACTED).inspect(|_| object["redacted"] = json!(true));
+}
+
+/// Whether `redact` has changed this value of an entry.
+pub fn is_redacted(entry: &Entry, value: &[u8]) -> bool {
+    entry.hidden(REDACTED).is_some() && String::from_utf8_lossy(value).contains("[redacted]")
+}
+
+/// An entry's state in one group, and why, as a sentence that is not yet escaped.
+pub fn fate(Fate { state, pending, letter, .. }: &Fate) -> String {
+    let error =
+        pending.as_ref().and_then(|it| it.last_error.as_deref()).map(|error| format!(", after: {}", shortened(error)));
+    match (pending, letter) {
+        (Some(it), _) if it.state == PendingState::Held => {
+            format!("{state}, with {}{}", it.owner, error.unwrap_or_default())
+        }
+        (Some(it), _) => {
+            let retry = if matches!(it.cause.as_deref(), Some("retry" | "step_retry")) { " for a retry" } else { "" };
+            format!("{state}{retry}, due {}{}", due(it), error.unwrap_or_default())
+        }
+        (_, Some(it)) => {
+            format!("{state} since {}, {}: {}", time_of(it.letter_id), reason(it), shortened(&it.letter.error))
+        }
+        _ => state.to_string(),
+    }
+}
+
+/// What an erasure has removed, as a sentence.
+pub fn erased(Erased { entries, waiting, letters, scheduled, .. }: &Erased) -> String {
+    let [entries, waiting, letters, scheduled] = [entries, waiting, letters, scheduled].map(number);
+    format!(
+        "Erased: {entries} from the stream, {waiting} that waited, {letters} of the dead letters, and {scheduled} that were scheduled."
+    )
+}
+
+/// The time in an id.
+pub fn time_of(id: EntryId) -> String {
+    utc(UNIX_EPOCH.checked_add(Duration::from_millis(id.millis())))
+}
+
+/// Reads an age such as `2h`, or how long ago a time in UTC was, as `utc` writes one or with less of it.
+pub fn parse_age(text: &str) -> Result<Duration, &'static str> {
+    let time = text.trim().trim_end_matches("UTC").trim_end().trim_end_matches('Z');
+    let whole = [time, "T00:00:00".get(time.len().saturating_sub(10)..).unwrap_or_default()].concat();
+    let ago = humantime::parse_rfc3339_weak(&whole).map(|time| time.elapsed().unwrap_or_default());
+    ago.or_else(|_| parse_duration(text))
+        .map_err(|_| "write an age such as 90m or 2d, or a time in UTC such as 2026-01-31T09:00")
 }
 
 /// A dead letter as it is listed and exported.
@@ -206,12 +264,13 @@ pub fn utc(time: impl Into<Option<SystemTime>>) -> String {
 
 /// What a stream has scheduled, and its cron, each as a sentence that is not yet escaped.
 pub fn schedule(stream: &StreamStatus) -> Vec<String> {
-    let overdue = if stream.overdue > 0 { format!(", {} of them overdue", stream.overdue) } else { String::new() };
+    let overdue =
+        if stream.overdue > 0 { format!(", {} of them overdue", number(stream.overdue)) } else { String::new() };
     let cron = stream.cron.as_ref().map(|cron| {
         format!("cron {} in {}: last {}, next {}", cron.expression, cron.zone, utc(cron.last), utc(cron.next))
     });
     (stream.scheduled > 0)
-        .then(|| format!("scheduled messages: {}{overdue}", stream.scheduled))
+        .then(|| format!("scheduled messages: {}{overdue}", number(stream.scheduled)))
         .into_iter()
         .chain(cron)
         .collect()

@@ -41,6 +41,14 @@ impl Rate {
     }
 }
 
+impl std::fmt::Display for Rate {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let period = humantime::format_duration(self.period).to_string();
+        let is_one_unit = ["1s", "1m", "1h"].contains(&&*period);
+        write!(f, "{}/{}", self.runs, &period[usize::from(is_one_unit)..])
+    }
+}
+
 /// What several handlers may use together of one service, for [`Builder::limit`](crate::Builder::limit). It is also an
 /// operator's [limit for one key](crate::admin::GroupAdmin::set_key_limit), whose concurrency holds across all processes.
 ///

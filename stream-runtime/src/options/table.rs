@@ -207,6 +207,9 @@ options! {
     /// The handler's share of the runs of its `limit`, while other handlers in this process wait too. The default is 1.
     weight(weight: u32) -> Option<u32> = Some(weight), or None, for STREAMS,
         if |it| *it != Some(0), "must be at least 1";
+    /// Hides the fields of these names, also inside JSON, in `streamctl`, the dashboard, `Admin` and decoding errors.
+    redact(names: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> = names.into_iter().map(Into::into).collect(),
+        or Vec::new(), for STREAMS;
     /// The most entries to hold at once, running ones included, for a service that caps a consumer's pending entries.
     ///
     /// By default it follows from the handler's speed. A read that waits for news may bring one more for each

@@ -100,6 +100,11 @@ from_setting! {
         )),
         _ => value.text(),
     };
+    Vec<String>: |value| match &value.0 {
+        Json::Array(names) => names.iter().map(|name| String::read(&Value(name.clone()))).collect(),
+        _ if value.is_off() => Ok(Vec::new()),
+        _ => Ok(value.text()?.split(',').map(|name| name.trim_matches([' ', '[', ']', '"', '\'']).to_owned()).collect()),
+    };
     Rate: |value| Rate::parse(&value.text()?);
     Retention: |value| {
         const FORM: &str = "takes a table with `max_age`, `max_length` or both, or \"none\"";

@@ -8,7 +8,8 @@ use metrics::{Gauge, IntoF64, describe_gauge, gauge};
 use super::meters::labels;
 use crate::delivery::Origin;
 
-const GAUGES: [(&str, &str); 10] = [
+const GAUGES: [(&str, &str); 11] = [
+    ("stream_runtime_backlog_entries", "Entries that more workers could run now"),
     ("stream_runtime_lag_entries", "Entries that nobody has read yet"),
     ("stream_runtime_pending_entries", "Entries that a consumer holds or has abandoned"),
     ("stream_runtime_waiting_entries", "Entries that wait for a retry, or are deferred"),
@@ -35,7 +36,7 @@ impl Gauges {
         self.0.iter().any(is_recorded)
     }
 
-    pub(crate) fn set(&self, counts: [u64; 7], ages: [Option<Duration>; 3]) {
+    pub(crate) fn set(&self, counts: [u64; 8], ages: [Option<Duration>; 3]) {
         let ages = ages.map(|age| age.unwrap_or_default().as_secs_f64());
         let values = counts.into_iter().map(|count| count as f64).chain(ages);
         self.0.iter().zip(values).for_each(|(gauge, value)| gauge.set(value));

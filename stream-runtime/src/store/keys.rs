@@ -69,15 +69,17 @@ pub(super) struct StreamKeys {
     pub(super) partitions: String,
     /// How far the staged outputs of other streams have been added to this one.
     pub(super) forwarded: String,
+    /// The ids of the entries that were erased last.
+    pub(super) erased: String,
     /// Begins the names of what a deduplicating publisher keeps.
     pub(super) published: String,
 }
 
 impl StreamKeys {
     pub(super) fn new(stream: &str) -> Self {
-        let [cursors, partitions, forwarded, published] =
-            ["cursors", "partitions", "forwarded", "published="].map(|last| prefix(stream) + last);
-        Self { cursors, partitions, forwarded, published }
+        let [cursors, partitions, forwarded, erased, published] =
+            ["cursors", "partitions", "forwarded", "erased", "published="].map(|last| prefix(stream) + last);
+        Self { cursors, partitions, forwarded, erased, published }
     }
 
     /// What `events.lua` takes. No escaped event id, which followed in format 1, begins like these.
@@ -104,8 +106,9 @@ impl ScheduleKeys {
         Self { times, messages, quiet, cron }
     }
 
-    /// The stream whose due times have this key.
-    pub(super) fn stream_of(times: &str) -> Option<&str> {
+    /// The stream whose due times or whose cron have this key.
+    pub(super) fn stream_of(key: &str) -> Option<&str> {
+        let times = key.strip_suffix("=cron").unwrap_or(key);
         let start = times.strip_suffix(SCHEDULED)?.trim_end_matches('%').strip_suffix(':')?;
         let unwrapped = start.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'));
         let untagged = start.split_once('}').map(|(_, rest)| rest);

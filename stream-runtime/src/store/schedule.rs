@@ -54,6 +54,7 @@ scripts! { impl ScheduleStore;
     fn move_messages(stream: Key<&str>, most: usize, most_bytes: usize, takes_all: bool, only: &[&str])
         -> (u64, Option<Duration>) = "schedule/move" with schedule [times, messages, quiet];
     fn count(overdue_after: Duration) -> ScheduleFacts = "schedule/inspect" [times, cron];
+    fn add_tick(stream: Key<&str>, least_gap: Duration) -> Option<EntryId> = "schedule/fire" [cron];
     fn read_packed(key: &str) -> (u64, Option<u64>, Option<PackedFields>) = "schedule/read" [times, messages];
     #[cfg(feature = "cron")]
     fn record_tick(stream: Key<&str>, expected: Option<u64>, record: (Option<u64>, &str, &str, Option<u64>), tick: &[(u64, u64)])
@@ -113,9 +114,21 @@ impl ScheduleStore {
         Ok(due.zip(fields).map(|(due, fields)| (now, due, fields.with_id(EntryId::ZERO))))
     }
 
-    /// Adds a tick that is none of the cron's own.
-    pub(crate) async fn fire(&self) -> Result<EntryId> {
-        self.ask(command!("XADD", &self.stream, "*", "time", self.now().await?, "missed", 0)).await
+    /// Adds a tick that is none of the cron's own, unless such a one is younger than `least_gap`.
+    pub(crate) async fn fire(&self, least_gap: Duration) -> Result<Option<EntryId>> {
+        self.add_tick(Key(&self.stream), least_gap).await
+    }
+
+    pub(crate) async fn remove_cron(&self) -> Result<()> {
+        self.ask(command!("DEL", &self.keys.cron)).await
+    }
+
+    /// The keys that hold this text among a page of them, and where the next page begins.
+    pub(crate) async fn keys_containing(&self, text: &str, from: u64) -> Result<(Vec<String>, Option<u64>)> {
+        let pattern = String::from_iter(text.chars().flat_map(|letter| ['\\', letter]));
+        let scan = command!("ZSCAN", &self.keys.times, from, "MATCH", format!("*{pattern}*"), "COUNT", 2000);
+        let (next, Flat(rows)): (u64, Flat<(String, ())>) = self.ask(scan).await?;
+        Ok((rows.into_iter().map(|(key, ())| key).collect(), Some(next).filter(|next| *next != 0)))
     }
 
     #[cfg(feature = "cron")]

@@ -18,6 +18,12 @@ pub(crate) fn cut(mut text: String, limit: usize) -> String {
     text
 }
 
+/// A count with its thousands apart, such as `12,345`.
+pub(crate) fn number(count: impl ToString) -> String {
+    let digits = count.to_string();
+    Vec::from_iter(digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy)).join(",")
+}
+
 /// Bytes as pairs of hex digits.
 #[allow(unreachable_pub, dead_code, reason = "only some features use or export it")]
 pub fn hex(value: &[u8]) -> String {

@@ -31,13 +31,26 @@ impl Context {
         self.store.shared_by(handler, handler.bytes().map(usize::from).sum::<usize>() % 4)
     }
 
-    pub(super) fn group_store(&self, handler: &Handler, keys: &Keys) -> GroupStore {
-        GroupStore::new(
-            self.store_for(handler.reporter.origin.handler),
+    pub(super) fn group_store(&self, Handler { options, reporter, .. }: &Handler, keys: &Keys) -> GroupStore {
+        let mut store = GroupStore::new(
+            self.store_for(reporter.origin.handler),
             keys.clone(),
             &self.consumer_name,
-            handler.options.terms(),
-        )
+            options.terms(),
+        );
+        let of_limit = options
+            .limit
+            .as_ref()
+            .and_then(|name| Some(format!("{} for the limit {name}", self.limits.get(name)?.rate?)));
+        let rates = Vec::from_iter(options.rate.map(|rate| rate.to_string()).into_iter().chain(of_limit));
+        let redact =
+            Some(&options.redact).filter(|names| !names.is_empty()).map(|names| serde_json::json!(names).to_string());
+        store.notes = Arc::new([
+            ("redact", redact.unwrap_or_default()),
+            ("rate", rates.join(", and ")),
+            ("cron", options.cron.clone().unwrap_or_default()),
+        ]);
+        store
     }
 
     /// A timeout closes its connection, so handlers share one only if their timeouts are about the same.

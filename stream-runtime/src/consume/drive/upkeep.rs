@@ -46,7 +46,7 @@ impl Upkeep {
                 }
                 let sum = figures.iter().copied().fold(Figures::default(), Figures::plus);
                 gauges.set(
-                    [sum.lag, sum.pending, sum.waiting, sum.set_aside, sum.dead, sum.staged, sum.overdue],
+                    [sum.backlog, sum.lag, sum.pending, sum.waiting, sum.set_aside, sum.dead, sum.staged, sum.overdue],
                     [sum.oldest_unread, sum.oldest_pending, sum.oldest_staged],
                 );
                 let age = sum.oldest_unread.max(sum.oldest_pending).unwrap_or_default();

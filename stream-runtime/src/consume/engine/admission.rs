@@ -65,17 +65,19 @@ impl Page {
             self.0.iter_mut().filter(|(job, verdict)| verdict.is_none() && job.idempotency_key().is_some()),
         );
         asked.sort_by_key(|(job, _)| job.id.entry_ref);
-        for ((job, _), check) in asked.iter().zip(&checks) {
+        for ((job, _), check) in asked.iter_mut().zip(&checks) {
+            job.keys.iter_mut().for_each(|keys| keys.has_steps = *check == DedupeCheck::HasSteps);
             contention.note(job.idempotency_key().unwrap_or_default(), matches!(check, DedupeCheck::Contested(_)), now);
         }
-        for ((job, verdict), check) in asked.into_iter().zip(checks).filter(|(_, check)| *check != DedupeCheck::New) {
+        let may_run = |check: &DedupeCheck| matches!(check, DedupeCheck::New | DedupeCheck::HasSteps);
+        for ((job, verdict), check) in asked.into_iter().zip(checks).filter(|(_, check)| !may_run(check)) {
             // The entry does not hold its key, so its settlement must neither write nor prolong the key's record.
             let key = job.keys.as_mut().and_then(|keys| keys.idempotency.take()).unwrap_or_default();
             *verdict = Some(match check {
                 DedupeCheck::Contested(delay) => {
                     Verdict::Wait { delay: delay.max(contention.wait(&key, now)), cause: WaitCause::BehindCopy }
                 }
-                DedupeCheck::New | DedupeCheck::Duplicate => Verdict::Duplicate,
+                _ => Verdict::Duplicate,
             });
         }
     }

@@ -30,6 +30,8 @@ pub(crate) struct JobKeys {
     pub(crate) news: Option<KeyNews>,
     /// Its parent was cancelled, so it is acknowledged without a run.
     pub(crate) is_skipped: bool,
+    /// Redis has records of its steps. A failover that undoes a read makes that possible at a first delivery too.
+    pub(crate) has_steps: bool,
     pub(crate) decoded: DecodedAhead,
 }
 

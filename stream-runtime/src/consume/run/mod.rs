@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::engine::{AFTER_TRIAL, Evidence, Finished, Job, JobId, JobKeys, KeyEvidence};
 use crate::delivery::Origin;
+use crate::entry::Redaction;
 use crate::handler::{Attempt, Fault, Handler, Outcome};
 use crate::retry::verdict::{self, FailureRecord, Verdict, WaitCause, error_text};
 use crate::steps::FailedStep;
@@ -207,6 +208,7 @@ impl Pipeline<'_> {
             slot: None,
             news: None,
             is_skipped: false,
+            has_steps: false,
             // A suspect's payload must be dropped under its mark, and a large one would double its memory.
             decoded: if job.is_suspect() || job.entry.size() > MAX_KEPT_BYTES { Default::default() } else { decoded },
         })
@@ -378,7 +380,7 @@ impl Pipeline<'_> {
                 Verdict::dead_letter(DeadReason::Crashed, &attempt.delivery(None))
             }
             Fault::Undecodable(error) => {
-                record.error = error_text(error);
+                record.error = Redaction::new(&options.redact).decoding_error(&job.entry, error_text(error));
                 Verdict::dead_letter(DeadReason::Undecodable, &self.handler.delivery(attempt))
             }
             Fault::Failed(kind, error) => {

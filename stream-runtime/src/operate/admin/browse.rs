@@ -1,13 +1,13 @@
 //! Dead letters a page at a time, newest first, at a cost that does not grow with their number.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::dead::{count_error, ranked};
-use super::{ErrorCount, GroupAdmin, Letter};
+use super::dead::{count_error, ranked, take_letters};
+use super::{Correction, ErrorCount, GroupAdmin, Letter};
 use crate::store::{GroupStore, LetterAction, Removed, next_page_size};
 use crate::{Entry, EntryId, Error};
 
@@ -48,7 +48,12 @@ impl GroupAdmin {
                 let (Some(oldest), size) = (stored.last(), stored.iter().map(Entry::size).sum()) else { break };
                 (edge, left, bytes, page) =
                     (Some(oldest.id()), left - stored.len(), bytes + size, next_page_size(stored.len(), size));
-                letters.extend(stored.iter().filter_map(|it| Letter::open(group, it, dead.now)));
+                letters.extend(
+                    stored
+                        .iter()
+                        .filter_map(|it| Letter::open(group, it, dead.now))
+                        .map(|it| it.redacted(&self.redaction)),
+                );
             }
             rest = rest.max(edge.filter(|edge| dead.first.is_some_and(|first| first < *edge)));
         }
@@ -58,9 +63,13 @@ impl GroupAdmin {
         Ok(Sample { letters, rest })
     }
 
-    /// How many letters each partition has, and the id of its last. It changes whenever a letter comes or goes.
-    pub(crate) async fn letter_bounds(&self) -> Result<Vec<(u64, Option<EntryId>)>, Error> {
-        Ok(self.dead_streams().await?.iter().map(|dead| (dead.length, dead.last)).collect())
+    /// For each partition: how many letters it has, and the id of its last. That changes whenever a letter comes or goes.
+    pub(crate) async fn letter_bounds(&self) -> Result<BTreeMap<u32, (u64, EntryId)>, Error> {
+        let partitions = self.partitions.iter().map(|store| store.keys.partition.unwrap_or(0));
+        Ok(partitions
+            .zip(self.dead_streams().await?)
+            .map(|(it, dead)| (it, (dead.length, dead.last.unwrap_or_default())))
+            .collect())
     }
 
     async fn dead_streams(&self) -> crate::store::Result<Vec<crate::store::admin::StreamFacts>> {
@@ -78,7 +87,13 @@ impl GroupAdmin {
         };
         let now = first.store.describe(&first.keys.dead).await?.now;
         let fetched = stream::iter(positions).map(|position| self.letter_at(position, now)).buffered(16);
-        Ok(fetched.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
+        Ok(fetched
+            .try_collect::<Vec<_>>()
+            .await?
+            .into_iter()
+            .flatten()
+            .map(|it| it.redacted(&self.redaction))
+            .collect())
     }
 
     async fn letter_at(&self, (partition, id): LetterPosition, now: u64) -> Result<Option<Letter>, Error> {
@@ -90,13 +105,23 @@ impl GroupAdmin {
     pub(crate) async fn remove_letter(
         &self,
         position @ (partition, id): LetterPosition,
-        action: LetterAction,
-        is_forced: bool,
+        how: (LetterAction, bool),
+        correction: &Correction,
     ) -> Result<Removed, Error> {
         let (Some(store), Some(_)) = (self.store_of(partition), self.letter_at(position, 0).await?) else {
             return Ok(Removed::default());
         };
-        Ok(store.remove_letters(&[id], action, is_forced).await?)
+        take_letters(store, &[id], how, correction).await
+    }
+
+    /// A letter's entry as its corrected replay would have it.
+    pub(crate) async fn corrected(
+        &self,
+        position: LetterPosition,
+        correction: &Correction,
+    ) -> Result<Option<Entry>, Error> {
+        let corrected = self.letter_at(position, 0).await?.map(|it| correction.apply(&it.letter.entry)).transpose()?;
+        Ok(corrected.map(|entry| self.redaction.entry(entry)))
     }
 
     /// Whether a group or a cursor reads the dead letters, so that a replay or a purge may spare some.

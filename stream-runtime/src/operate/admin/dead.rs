@@ -8,7 +8,8 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use serde::Serialize;
 
-use super::{Filter, GroupAdmin, Pages};
+use super::{Correction, Filter, GroupAdmin, Pages};
+use crate::entry::Redaction;
 use crate::store::{GroupStore, Keys, LetterAction, Partition, Prefix, Removed, next_page_size};
 use crate::{DeadLetter, Entry, EntryId, Error};
 
@@ -30,6 +31,10 @@ pub struct Letter {
 }
 
 impl Letter {
+    pub(super) fn redacted(self, redaction: &Redaction) -> Self {
+        Self { letter: redaction.letter(self.letter), ..self }
+    }
+
     /// Several groups may share a dead-letter stream, and each has only its own letters.
     pub(crate) fn open(store: &GroupStore, stored: &Entry, now: u64) -> Option<Self> {
         let letter = DeadLetter::parse(stored)?;
@@ -67,7 +72,7 @@ pub struct ErrorCount {
     pub count: u64,
 }
 
-/// How far a pass over dead letters or pending entries has come.
+/// How far a pass over entries or dead letters has come.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Progress {
@@ -75,7 +80,7 @@ pub struct Progress {
     pub seen: u64,
     /// How many there were when it began.
     pub total: u64,
-    /// How many dead letters it has replayed or purged.
+    /// How many it has replayed, purged or erased.
     pub removed: u64,
     /// How many it has left, since a group or a cursor on the dead-letter stream has not finished with them.
     pub spared: u64,
@@ -90,6 +95,7 @@ struct Page {
 /// A pass over the letters that one stream had when the pass reached it.
 struct Pass {
     store: GroupStore,
+    redaction: Redaction,
     filter: Filter,
     after: EntryId,
     last: EntryId,
@@ -98,16 +104,10 @@ struct Pass {
 }
 
 impl Pass {
-    async fn begin(store: GroupStore, filter: Filter) -> Result<Self, Error> {
+    async fn begin(store: GroupStore, redaction: Redaction, filter: Filter) -> Result<Self, Error> {
         let facts = store.store.describe(&store.keys.dead).await?;
-        Ok(Self {
-            store,
-            filter,
-            after: EntryId::ZERO,
-            last: facts.last.unwrap_or_default(),
-            now: facts.now,
-            page_size: 2,
-        })
+        let after = filter.seen_letters.get(&store.keys.partition.unwrap_or(0)).copied().unwrap_or_default();
+        Ok(Self { store, redaction, filter, after, last: facts.last.unwrap_or_default(), now: facts.now, page_size: 2 })
     }
 
     async fn step(mut self) -> Result<Option<(Page, Self)>, Error> {
@@ -116,14 +116,21 @@ impl Pass {
         let Some(last) = stored.last() else { return Ok(None) };
         (self.after, self.page_size) = (last.id(), next_page_size(stored.len(), stored.iter().map(Entry::size).sum()));
         let opened = stored.iter().filter_map(|stored| Letter::open(&self.store, stored, self.now));
-        let letters = opened.filter(|letter| self.filter.matches(letter)).collect();
+        // People choose by the error that they see, and by values that they know from elsewhere.
+        let shown =
+            opened.filter(|it| self.filter.matches_but_for_error(it, it.age)).map(|it| it.redacted(&self.redaction));
+        let letters = shown.filter(|it| self.filter.matches_error(&it.letter.error)).collect();
         Ok(Some((Page { store: self.store.clone(), letters, seen: stored.len() as u64 }, self)))
     }
 }
 
 impl GroupAdmin {
     fn pages(&self, filter: &Filter) -> BoxStream<'static, Result<Page, Error>> {
-        let passes: Vec<_> = self.partitions.iter().map(|store| Pass::begin(store.clone(), filter.clone())).collect();
+        let passes: Vec<_> = self
+            .partitions
+            .iter()
+            .map(|store| Pass::begin(store.clone(), self.redaction.clone(), filter.clone()))
+            .collect();
         let walk = |passes| stream::iter(passes).flat_map(|pass| stream::try_unfold(pass, Pass::step));
         stream::once(futures_util::future::try_join_all(passes)).map_ok(walk).try_flatten().boxed()
     }
@@ -228,6 +235,7 @@ impl GroupAdmin {
             action,
             is_forced: filter.is_forced,
             held_by: BTreeSet::new(),
+            correction: Correction::new(),
         })
     }
 
@@ -246,9 +254,18 @@ pub struct Removal {
     action: LetterAction,
     is_forced: bool,
     held_by: BTreeSet<String>,
+    correction: Correction,
 }
 
 impl Removal {
+    /// Changes the fields of each letter that it replays. The letter still goes to its own group alone, with its own id.
+    ///
+    /// A step fails, and replays nothing, if the correction does not fit one of its letters.
+    #[must_use]
+    pub fn corrected(self, correction: Correction) -> Self {
+        Self { correction, ..self }
+    }
+
     /// Replays or purges the next page of up to 512 letters. Returns `false` once there is none.
     ///
     /// After an error, that page may or may not have been taken, and it is not counted. Begin again to take the rest.
@@ -256,7 +273,8 @@ impl Removal {
         let Some(Page { store, letters, .. }) = self.walk.next().await? else { return Ok(false) };
         let ids: Vec<_> = letters.iter().map(|letter| letter.letter_id).collect();
         if !ids.is_empty() {
-            let Removed { taken, spared, held_by } = store.remove_letters(&ids, self.action, self.is_forced).await?;
+            let Removed { taken, spared, held_by } =
+                take_letters(&store, &ids, (self.action, self.is_forced), &self.correction).await?;
             self.walk.progress.removed += taken;
             self.walk.progress.spared += spared;
             self.held_by.extend(held_by);
@@ -279,6 +297,21 @@ impl std::fmt::Debug for Removal {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Removal").field("progress", &self.progress()).finish_non_exhaustive()
     }
+}
+
+pub(super) async fn take_letters(
+    store: &GroupStore,
+    ids: &[EntryId],
+    (action, is_forced): (LetterAction, bool),
+    correction: &Correction,
+) -> Result<Removed, Error> {
+    let mut letters = Vec::from_iter(ids.iter().map(|id| (*id, None)));
+    for (id, corrected) in letters.iter_mut().filter(|_| !correction.is_empty()) {
+        if let Some(letter) = store.store.entry(&store.keys.dead, *id).await?.as_ref().and_then(DeadLetter::parse) {
+            *corrected = Some(DeadLetter { entry: correction.apply(&letter.entry)?, ..letter });
+        }
+    }
+    Ok(store.remove_corrected_letters(&letters, action, is_forced).await?)
 }
 
 struct Walk<F> {

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{GroupStatus, KeyWait};
-use crate::store::{GroupRow, Partition, Replication, ServerFacts, Staged, StreamFacts};
+use super::{GroupStatus, KeyWait, StreamStatus};
+use crate::store::{GroupFacts, GroupRow, Partition, Replication, ServerFacts, Staged, StreamFacts};
+use crate::support::text::number;
 use crate::{EntryId, GateState};
 
 /// Staged outputs of this age are stuck, even if no error is recorded.
@@ -37,6 +38,25 @@ pub struct Finding {
     pub problem: String,
     /// What to do.
     pub fix: &'static str,
+    /// How many entries of its group it holds up, or has cost.
+    pub entries: u64,
+}
+
+impl Finding {
+    /// The most harmful sorts first: a danger, then what holds entries up, and the more the sooner.
+    pub(crate) fn rank(&self) -> impl Ord + Copy + use<> {
+        let is_harmless = self.entries == 0 || self.severity >= Unknown;
+        (self.severity != Danger, is_harmless, self.severity, std::cmp::Reverse(self.entries))
+    }
+}
+
+pub(super) fn entries_behind(kind: &str, group: &GroupStatus) -> u64 {
+    match kind {
+        "dead_letters" => group.dead,
+        "trimmed_unread" | "trimmed_pending" => group.lost_unread + group.lost_pending,
+        "stuck_outputs" => group.staged,
+        _ => group.lag + group.pending + group.waiting.saturating_sub(group.sleeping) + group.set_aside,
+    }
 }
 
 /// How severe a [`Finding`] is.
@@ -65,7 +85,7 @@ fn about(subject: &str, diagnoses: impl IntoIterator<Item = Option<Diagnosis>>) 
 }
 
 fn finding(subject: &str, (severity, kind, problem, fix): Diagnosis) -> Finding {
-    Finding { severity, kind, subject: subject.to_owned(), stream: None, group: None, problem, fix }
+    Finding { severity, kind, subject: subject.to_owned(), stream: None, group: None, problem, fix, entries: 0 }
 }
 
 pub(super) fn of_server(server: &ServerFacts) -> Vec<Finding> {
@@ -150,7 +170,7 @@ pub(super) fn subject(stream: &StreamFacts, row: &GroupRow) -> String {
 const TRIM_SAFELY: &str = "add workers or keep a longer stream, so that the group reads entries before they are trimmed; \
                            then run `streamctl clear-losses`";
 
-pub(super) fn of_group(stream: &StreamFacts, row: &GroupRow, deleted: u64, status: &GroupStatus) -> Vec<Finding> {
+pub(super) fn of_group(stream: &StreamFacts, row: &GroupRow, facts: &GroupFacts, status: &GroupStatus) -> Vec<Finding> {
     let start = "start a worker; if the group is obsolete, remove it, since it also holds retention back";
     let gap = status.cursor.as_ref().and_then(|cursor| Some((cursor.halted, cursor.gaps.first()?)));
     let diagnoses = [
@@ -161,10 +181,9 @@ pub(super) fn of_group(stream: &StreamFacts, row: &GroupRow, deleted: u64, statu
             };
             (if gap.certain { Danger } else { Warning }, "gap", gap.to_string(), fix)
         }),
-        unread_loss(stream, row, status.lost_unread)
-            .map(|(severity, problem)| (severity, "trimmed_unread", problem, TRIM_SAFELY)),
-        Some(deleted + status.lost_pending).filter(|lost| *lost > 0).map(|lost| {
-            let problem = format!("entries were trimmed or deleted while they were pending: at least {lost}");
+        unread_loss(stream, row, facts).map(|(severity, problem)| (severity, "trimmed_unread", problem, TRIM_SAFELY)),
+        Some(facts.deleted + status.lost_pending).filter(|lost| *lost > 0).map(|lost| {
+            let problem = format!("entries were trimmed or deleted while they were pending: at least {}", number(lost));
             (
                 Danger,
                 "trimmed_pending",
@@ -202,6 +221,53 @@ pub(super) fn of_group(stream: &StreamFacts, row: &GroupRow, deleted: u64, statu
     about(&subject(stream, row), diagnoses)
 }
 
+/// Runs that fail, hang, or are held back.
+pub(super) fn of_runs(stream: &StreamFacts, row: &GroupRow, facts: &GroupFacts, status: &GroupStatus) -> Vec<Finding> {
+    let (failed, judged) = facts.failing;
+    let failing = (failed >= 5 && 2 * failed >= judged).then(|| {
+        let fix =
+            "see their errors with `streamctl pending`; if a service is down, `streamctl pause` saves their attempts";
+        (Warning, "failing", format!("{failed} of its latest {judged} entries have failed, and wait for a retry"), fix)
+    });
+    // Behind a lag, an entry may have been old when it was read.
+    let held_for = facts
+        .oldest_held
+        .map(|id| stream.age(id))
+        .filter(|age| *age > FAR_BEHIND && status.oldest_unread < Some(FAR_BEHIND));
+    let hung = held_for.map(|age| {
+        let fix =
+            "see it with `streamctl pending`; `streamctl cancel` ends its run, and a shorter `timeout` would have";
+        (
+            Warning,
+            "long_run",
+            format!("a worker is still at an entry from {} minutes ago, and may hang", age.as_secs() / 60),
+            fix,
+        )
+    });
+    let held_back = match status.gate {
+        GateState::Throttled => Some((
+            "throttled",
+            "a handler has throttled it, as one does when a service says that it gets too many calls".to_owned(),
+            "it goes on by itself, or now on `streamctl resume`; a `rate` below the service's quota prevents this",
+        )),
+        GateState::AtRate => Some((
+            "at_rate",
+            format!(
+                "its entries wait for its rate{}",
+                status.rate.as_ref().map(|rate| format!(" of {rate}")).unwrap_or_default()
+            ),
+            "raise the rate if the service allows that; more workers do not help",
+        )),
+        GateState::AtLimit => Some((
+            "at_limit",
+            "its entries wait for a free slot of its `limit` or its `total_concurrency`".to_owned(),
+            "raise that concurrency if the service allows it",
+        )),
+        _ => None,
+    };
+    about(&subject(stream, row), [failing, hung, held_back.map(|(kind, problem, fix)| (Info, kind, problem, fix))])
+}
+
 fn keys_that_are(status: &GroupStatus, reason: KeyWait) -> Option<String> {
     let keys = Vec::from_iter(status.busiest_keys.iter().filter(|it| it.reason == reason).map(|it| &*it.key));
     (!keys.is_empty()).then(|| keys.join(", "))
@@ -227,7 +293,7 @@ pub(super) fn of_standstill(
 
 pub(super) fn of_waiting(stream: &str, status: &GroupStatus) -> Vec<Finding> {
     let waiting = status.waiting.saturating_sub(status.sleeping);
-    let problem = || format!("{waiting} entries wait for a retry, or are deferred");
+    let problem = || format!("{} entries wait for a retry, or are deferred", number(waiting));
     let fix = "see their errors with `streamctl pending`; if a service is down, `streamctl pause` saves their attempts";
     let diagnosis = (waiting >= MANY_WAITING).then(|| (Warning, "many_waiting", problem(), fix));
     about(&format!("group {} of {stream}", status.group), [diagnosis])
@@ -246,12 +312,16 @@ pub(super) fn of_staged(stream: &StreamFacts, row: &GroupRow, staged: &[Staged])
     about(&subject(stream, row), [diagnosis])
 }
 
-pub(super) fn of_overdue(stream: &str, overdue: u64) -> Vec<Finding> {
+pub(super) fn of_schedule(StreamStatus { stream, overdue, cron, .. }: &StreamStatus) -> Vec<Finding> {
     let fix = "start a worker that consumes this stream; if one runs, see its log, and check that its ACL allows the \
                keys of scheduled messages";
-    let diagnosis =
-        (overdue > 0).then(|| (Warning, "overdue", format!("scheduled messages are overdue: {overdue}"), fix));
-    about(&format!("stream {stream}"), [diagnosis])
+    let messages = (*overdue > 0)
+        .then(|| (Warning, "overdue", format!("scheduled messages are overdue: {}", number(overdue)), fix));
+    let tick = cron.as_ref().filter(|cron| cron.overdue).map(|_| {
+        let fix = "start a worker that has it; if it is gone from the code, run `streamctl cron remove`";
+        (Warning, "cron_overdue", "its cron has missed a tick".to_owned(), fix)
+    });
+    about(&format!("stream {stream}"), [messages, tick])
 }
 
 /// For a group on partitions, when a plain stream has their logical name.
@@ -262,17 +332,20 @@ pub(super) fn of_plain_twin(stream: &str, group: &str) -> Vec<Finding> {
 }
 
 /// Finds entries that were trimmed unread. Workers count those before each read, and since then Redis can tell.
-fn unread_loss(stream: &StreamFacts, row: &GroupRow, counted: u64) -> Option<(Severity, String)> {
-    let since = stream.added.zip(row.read).filter(|_| Some(row.position) < stream.first.or(stream.last));
-    let lost = counted + since.map_or(0, |(added, read)| added.saturating_sub(stream.length).saturating_sub(read));
-    if lost > 0 {
-        return Some((Danger, format!("entries were trimmed before it read them: {lost}")));
+fn unread_loss(stream: &StreamFacts, row: &GroupRow, facts: &GroupFacts) -> Option<(Severity, String)> {
+    let (erased, edge_after_erasure) = facts.erased;
+    let is_only_erased =
+        edge_after_erasure.is_some() && edge_after_erasure == stream.first.map(EntryId::previous).or(stream.last);
+    let is_behind = !is_only_erased && Some(row.position) < stream.first.or(stream.last);
+    let removed = stream.added.map(|added| added.saturating_sub(stream.length + erased));
+    let since = removed.zip(row.read).filter(|_| is_behind).map_or(0, |(removed, read)| removed.saturating_sub(read));
+    if let lost @ 1.. = facts.lost_unread + since {
+        return Some((Danger, format!("entries were trimmed before it read them: {}", number(lost))));
     }
     // A cursor finds its own gaps.
-    if row.is_cursor || Some(row.position) >= stream.first.or(stream.last) {
+    if row.is_cursor || !is_behind {
         return None;
     }
-    let removed = stream.added.map(|added| added.saturating_sub(stream.length));
     match (removed, row.read) {
         (Some(0), _) | (Some(_), Some(_)) => None,
         _ if stream.first.is_none() && row.position != EntryId::ZERO => {

@@ -5,6 +5,7 @@ use futures_util::future::join_all;
 
 use super::{Admin, Retention, Trimmed, not_found};
 use crate::Error;
+use crate::entry::Redaction;
 use crate::store::partitions::names;
 use crate::store::{GroupStore, Keys};
 
@@ -16,12 +17,14 @@ pub struct GroupAdmin {
     /// The group's `idle`. Only a worker that retries records it in Redis.
     pub(crate) idle: Option<Duration>,
     known: bool,
+    pub(super) redaction: Redaction,
 }
 
 impl Admin {
     /// Finds a group or a cursor, or the dead letters that it has left.
     pub async fn group(&self, stream: &str, group: &str) -> Result<GroupAdmin, Error> {
-        let mut found = GroupAdmin { partitions: Vec::new(), idle: None, known: false };
+        let mut found =
+            GroupAdmin { partitions: Vec::new(), idle: None, known: false, redaction: Redaction::default() };
         let (key, mut has_letters, mut errors) = (self.store.prefix().full(stream), false, Vec::new());
         let store_of =
             |name: &str, dead: Option<&str>| GroupStore::for_operator(&self.store, Keys::new(name, group, dead));
@@ -50,7 +53,8 @@ impl Admin {
                 return Err(not_found(format!("group {group:?} of stream {stream:?}"), groups.into_iter()));
             }
         }
-        Ok(found)
+        let streams = Vec::from_iter(found.partitions.iter().map(|store| store.keys.stream.clone()));
+        Ok(GroupAdmin { redaction: self.redaction_in(&streams, Some(group)).await?, ..found })
     }
 }
 
@@ -61,7 +65,7 @@ impl GroupAdmin {
             let others = self.partitions.iter().filter_map(|store| Some(store.keys.partition?.to_string()));
             return Err(not_found(format!("partition {partition}"), others));
         };
-        Ok(Self { partitions: vec![store.clone()], ..*self })
+        Ok(Self { partitions: vec![store.clone()], ..self.clone() })
     }
 
     #[cfg(feature = "dashboard")]

@@ -5,16 +5,20 @@
 
 #[cfg(feature = "dashboard")]
 pub(crate) mod browse;
+mod correction;
 mod cursor;
 pub(crate) mod dead;
 mod doctor;
+mod erase;
 pub(crate) mod filter;
+mod find;
 mod group;
 mod keys;
 mod overview;
 mod partitions;
 pub(crate) mod pending;
 pub(crate) mod progress;
+mod scan;
 
 mod schedule;
 mod status;
@@ -28,15 +32,19 @@ use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
 use futures_util::stream::BoxStream;
 
+pub use self::correction::Correction;
 pub use self::cursor::CursorStatus;
 pub use self::dead::{ErrorCount, Letter, Progress, Removal};
 pub use self::doctor::{Finding, Severity};
+pub use self::erase::{Erased, Erasure, Unreached};
 pub use self::filter::Filter;
+pub use self::find::{EntryState, Fate, Found, Match, ScheduledMatch, Search};
 pub use self::group::GroupAdmin;
 pub use self::keys::KeyLimit;
 pub use self::partitions::PartitionStatus;
 pub use self::pending::{IdleSpread, PendingEntry, PendingState, Retried};
 use self::progress::Standstills;
+use crate::entry::Redaction;
 
 pub use self::schedule::{CronStatus, ScheduleAdmin, ScheduledMessage};
 pub use self::status::{ConsumerStatus, GroupStatus, Overview, StagedOutputs, StreamStatus};
@@ -65,6 +73,7 @@ const MAX_STREAMS: usize = 5000;
 pub struct Admin {
     store: Store,
     standstills: Arc<Mutex<Standstills>>,
+    reveals: bool,
 }
 
 impl Admin {
@@ -72,7 +81,35 @@ impl Admin {
     pub async fn connect(to: impl Into<ConnectOptions>) -> Result<Self, Error> {
         let store = Store::new(&to.into(), "admin")?;
         store.check().await?;
-        Ok(Self { store, standstills: Arc::default() })
+        Ok(Self { store, standstills: Arc::default(), reveals: false })
+    }
+
+    /// Shows the fields that a handler's `redact` names. By default every entry, letter and message comes with those hidden.
+    #[must_use]
+    pub fn reveal(self) -> Self {
+        Self { reveals: true, ..self }
+    }
+
+    #[cfg(feature = "dashboard")]
+    pub(crate) fn concealing(self) -> Self {
+        Self { reveals: false, ..self }
+    }
+
+    async fn redaction(&self, stream: &str) -> Result<Redaction, Error> {
+        let key = self.store.prefix().full(stream);
+        self.redaction_in(&names(&key, self.store.partition_count(&key).await?), None).await
+    }
+
+    /// Every partition has the same on record, so the first that answers will do.
+    async fn redaction_in(&self, partitions: &[String], group: Option<&str>) -> Result<Redaction, Error> {
+        let mut names = Ok(Vec::new());
+        for partition in if self.reveals { &[] } else { partitions } {
+            names = self.store.redacted_names(partition, group).await;
+            if names.is_ok() {
+                break;
+            }
+        }
+        Ok(Redaction::new(names?))
     }
 
     /// Removes the entries outside a window that no group has pending or unread.
@@ -96,7 +133,12 @@ impl Admin {
     async fn existing(&self, stream: &str) -> Result<StreamFacts, Error> {
         let prefix = self.store.prefix();
         match self.store.describe(&prefix.full(stream)).await {
-            Ok(facts) if facts.last.is_some() || !facts.cursors.is_empty() || facts.schedule.scheduled > 0 => {
+            Ok(facts)
+                if facts.last.is_some()
+                    || !facts.cursors.is_empty()
+                    || facts.schedule.scheduled > 0
+                    || facts.schedule.cron.is_some() =>
+            {
                 return Ok(facts);
             }
             Err(error) if error.code() != "WRONGTYPE" => return Err(error.into()),

@@ -8,8 +8,8 @@ use super::doctor::{self, Finding, Severity};
 use super::status::{self, Overview, StreamStatus};
 use super::{Admin, MAX_STREAMS, partitions};
 use crate::Error;
-use crate::store::StreamFacts;
 use crate::store::partitions::names;
+use crate::store::{GroupStore, Keys, StreamFacts};
 use crate::support::lock;
 
 impl Admin {
@@ -39,7 +39,7 @@ impl Admin {
 
     async fn status_of(&self, stream: &StreamFacts) -> StreamStatus {
         let mut status = status::of_stream(&self.store, stream).await;
-        for (group, row) in status.groups.iter_mut().zip(stream.groups.iter().chain(&stream.cursors)) {
+        for (group, row) in status.groups.iter_mut().zip(stream.readers()) {
             let standstill = lock(&self.standstills).note(stream, row, group.should_be_reading());
             group.findings.extend(doctor::of_standstill(stream, row, group, standstill));
         }
@@ -65,6 +65,21 @@ impl Admin {
         Ok(partitions::merged(parts).into_iter().next().unwrap_or_else(unreadable))
     }
 
+    /// The [`backlog`](super::GroupStatus::backlog) of one group or cursor, for an autoscaler. It needs no worker.
+    ///
+    /// A group that no worker has created yet has the whole stream before it.
+    pub async fn backlog(&self, stream: &str, group: &str) -> Result<u64, Error> {
+        let mut backlog = 0;
+        for part in self.parts(stream).await? {
+            let store = GroupStore::for_operator(&self.store, Keys::new(&part.name, group, None));
+            backlog += match part.readers().find(|row| row.name == group) {
+                Some(row) => store.survey(&part, row).await?.figures.backlog,
+                None => part.length + part.schedule.overdue,
+            };
+        }
+        Ok(backlog)
+    }
+
     /// What endangers entries, the most severe first.
     pub async fn doctor(&self) -> Result<Vec<Finding>, Error> {
         self.diagnose(&self.overview().await?).await
@@ -80,7 +95,7 @@ impl Admin {
         }
         findings.extend(groups.flat_map(|group| &group.findings).filter(|it| it.severity != Severity::Notice).cloned());
         findings.extend(overview.streams.iter().flat_map(|stream| stream.findings.clone()));
-        findings.sort_by_key(|finding| finding.severity);
+        findings.sort_by_key(|finding| (finding.severity, finding.rank()));
         Ok(findings)
     }
 }

@@ -35,7 +35,7 @@ pub(super) fn merged(streams: Vec<StreamStatus>) -> Vec<StreamStatus> {
         whole.scheduled += part.scheduled;
         whole.overdue += part.overdue;
         whole.cron = whole.cron.take().or(part.cron);
-        whole.findings = doctor::of_overdue(&whole.stream, whole.overdue);
+        whole.findings = doctor::of_schedule(whole);
         whole.error = whole.error.take().or(part.error);
         whole.length += part.length;
         whole.added = part.added.map(|added| added + whole.added.unwrap_or(0)).or(whole.added);
@@ -56,9 +56,12 @@ pub(super) fn merged(streams: Vec<StreamStatus>) -> Vec<StreamStatus> {
         for group in groups {
             // Only the sum over the partitions tells whether there are many.
             group.findings.extend(doctor::of_waiting(stream, group));
-            for finding in &mut group.findings {
+            let mut findings = std::mem::take(&mut group.findings);
+            for finding in &mut findings {
                 (finding.stream, finding.group) = (Some(stream.clone()), Some(group.group.clone()));
+                finding.entries = doctor::entries_behind(finding.kind, group);
             }
+            group.findings = findings;
         }
     }
     logical.into_values().collect()
@@ -83,6 +86,7 @@ impl GroupStatus {
     /// Adds the same group's state on another partition.
     pub(crate) fn add(&mut self, other: Self) {
         self.lag += other.lag;
+        self.backlog += other.backlog;
         self.lag_at_least |= other.lag_at_least;
         self.pending += other.pending;
         self.waiting += other.waiting;

@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::status::process_of;
 use super::{GroupAdmin, Pages, Progress, millis};
 
+use crate::entry::Redaction;
 use crate::store::{CursorStore, EntryRef, GroupStore, Pending, RoomRecord, WAITING};
 use crate::{DeadLetter, Entry, EntryId, Error};
 
@@ -146,7 +147,11 @@ impl PendingEntry {
     }
 }
 
-async fn describe(store: &GroupStore, rows: Vec<Pending>) -> Result<Vec<PendingEntry>, Error> {
+pub(super) async fn describe(
+    store: &GroupStore,
+    redaction: &Redaction,
+    rows: Vec<Pending>,
+) -> Result<Vec<PendingEntry>, Error> {
     if rows.is_empty() {
         return Ok(Vec::new());
     }
@@ -182,7 +187,23 @@ async fn describe(store: &GroupStore, rows: Vec<Pending>) -> Result<Vec<PendingE
             cause,
         }
     };
-    Ok(rows.into_iter().zip(records).map(entry).collect())
+    let mut entries = Vec::from_iter(rows.into_iter().zip(records).map(entry));
+    for it in entries.iter_mut().filter(|it| !redaction.is_empty() && (it.last_error.is_some() || it.key.is_some())) {
+        if let Some(fields) = fields_of(store, it.position().1).await? {
+            it.last_error = it.last_error.take().map(|error| redaction.text(&fields, error));
+            it.key = it.key.take().map(|key| redaction.text(&fields, key));
+        }
+    }
+    Ok(entries)
+}
+
+async fn fields_of(store: &GroupStore, entry_ref: EntryRef) -> Result<Option<Entry>, Error> {
+    let stored = match store.copy_of(entry_ref).await? {
+        None if !entry_ref.replay => store.store.entry(&store.keys.stream, entry_ref.id).await?,
+        copy => copy,
+    };
+    let replayed = stored.as_ref().filter(|_| entry_ref.replay).and_then(DeadLetter::parse);
+    Ok(replayed.map(|letter| letter.entry).or(stored))
 }
 
 /// The next rows of the stream's entries or of the replayed ones. It leaves out the consumers that cannot have an entry in
@@ -242,7 +263,7 @@ impl GroupAdmin {
             let mut at = after.map_or(start, |after| after.max(start));
             while (at.0, at.1.replay) == (start.0, replay) {
                 let wanted = if state.is_some() { PAGE } else { PAGE.min(count + 1 - entries.len()) };
-                let page = describe(store, rows_after(store, at.1, state, wanted).await?).await?;
+                let page = describe(store, &self.redaction, rows_after(store, at.1, state, wanted).await?).await?;
                 let is_last = page.len() < wanted;
                 for entry in page {
                     if entries.len() == count || passed_over == MAX_PASSED_OVER {
@@ -280,15 +301,12 @@ impl GroupAdmin {
     /// It refuses an id that is pending in several partitions: name the [`partition`](Self::partition).
     pub async fn pending_entry(&self, id: EntryId) -> Result<Option<(PendingEntry, Option<Entry>)>, Error> {
         let Some(store) = self.partition_that_has(id).await? else { return Ok(None) };
-        let Some(pending) = describe(store, rows_of(store, id).await?).await?.into_iter().next() else {
+        let Some(pending) = describe(store, &self.redaction, rows_of(store, id).await?).await?.into_iter().next()
+        else {
             return Ok(None);
         };
-        let stored = match store.copy_of(pending.position().1).await? {
-            None if !pending.is_replayed => store.store.entry(&store.keys.stream, id).await?,
-            copy => copy,
-        };
-        let replayed = stored.as_ref().filter(|_| pending.is_replayed).and_then(DeadLetter::parse);
-        Ok(Some((pending, replayed.map(|letter| letter.entry).or(stored))))
+        let fields = fields_of(store, pending.position().1).await?;
+        Ok(Some((pending, fields.map(|entry| self.redaction.entry(entry)))))
     }
 
     pub(super) async fn partition_that_has(&self, id: EntryId) -> Result<Option<&GroupStore>, Error> {
@@ -359,7 +377,11 @@ impl GroupAdmin {
 
 /// The rows with this id, of an entry of the stream and of a replayed one.
 pub(super) async fn rows_of(store: &GroupStore, id: EntryId) -> Result<Vec<Pending>, Error> {
-    let first_from = |replay| rows_after(store, EntryRef { replay, id: id.previous() }, None, 1);
-    let (own, replayed) = tokio::try_join!(first_from(false), first_from(true))?;
-    Ok(own.into_iter().chain(replayed).filter(|row| row.entry_ref.id == id).collect())
+    let (own, replayed) = tokio::try_join!(row_of(store, id.into()), row_of(store, EntryRef { replay: true, id }))?;
+    Ok(own.into_iter().chain(replayed).collect())
+}
+
+pub(super) async fn row_of(store: &GroupStore, entry_ref: EntryRef) -> Result<Option<Pending>, Error> {
+    let first = rows_after(store, EntryRef { id: entry_ref.id.previous(), ..entry_ref }, None, 1).await?.pop();
+    Ok(first.filter(|row| row.entry_ref == entry_ref))
 }

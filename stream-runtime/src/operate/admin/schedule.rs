@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::{Admin, Pages, millis, not_found};
 use crate::codec::Action;
+use crate::entry::Redaction;
 use crate::store::partitions::{Partition, names};
 use crate::store::{CronRecord, ScheduleStore};
 use crate::{Entry, EntryId, Error};
@@ -46,6 +47,8 @@ pub struct CronStatus {
     /// The time of its next tick. It lies in the past while no worker runs.
     #[serde(rename = "next_ms", serialize_with = "unix_millis")]
     pub next: Option<SystemTime>,
+    /// Whether that was more than 5 s ago.
+    pub overdue: bool,
 }
 
 fn time(unix_millis: u64) -> SystemTime {
@@ -57,8 +60,9 @@ fn unix_millis<S: serde::Serializer>(time: &(impl Into<Option<SystemTime>> + Cop
 }
 
 impl CronStatus {
-    pub(super) fn new(CronRecord { expression, zone, last, next }: CronRecord) -> Self {
-        Self { expression, zone, last: last.map(time), next: next.map(time) }
+    pub(super) fn new(CronRecord { expression, zone, last, next }: CronRecord, now: u64) -> Self {
+        let overdue = next.is_some_and(|next| next.saturating_add(5000) < now);
+        Self { expression, zone, overdue, last: last.map(time), next: next.map(time) }
     }
 }
 
@@ -66,6 +70,7 @@ impl CronStatus {
 #[derive(Clone)]
 pub struct ScheduleAdmin {
     partitions: Vec<ScheduleStore>,
+    redaction: Redaction,
 }
 
 impl Admin {
@@ -77,18 +82,28 @@ impl Admin {
             self.existing(stream).await?;
         }
         Ok(ScheduleAdmin {
+            redaction: self.redaction(stream).await?,
             partitions: names(&key, count).iter().map(|it| ScheduleStore::new(&self.store, it)).collect(),
         })
     }
 
     /// Adds a tick for the present time to a stream that has a cron, and returns its id. The cron's own ticks go on.
     pub async fn fire_cron(&self, stream: &str) -> Result<EntryId, Error> {
+        Ok(self.cron_of(stream).await?.fire(Duration::ZERO).await?.unwrap_or_default())
+    }
+
+    /// Forgets the cron of a handler that is gone from the code. A worker that still has it records it again.
+    pub async fn remove_cron(&self, stream: &str) -> Result<(), Error> {
+        Ok(self.cron_of(stream).await?.remove_cron().await?)
+    }
+
+    pub(crate) async fn cron_of(&self, stream: &str) -> Result<ScheduleStore, Error> {
         let facts = self.existing(stream).await?;
         if facts.schedule.cron.is_none() {
             let streams = self.overview().await?.streams.into_iter().filter(|other| other.cron.is_some());
             return Err(not_found(format!("cron on stream {stream:?}"), streams.map(|other| other.stream)));
         }
-        Ok(ScheduleStore::new(&self.store, &facts.name).fire().await?)
+        Ok(ScheduleStore::new(&self.store, &facts.name))
     }
 }
 
@@ -139,7 +154,7 @@ impl ScheduleAdmin {
             let others = self.partitions.iter().filter_map(|store| Some(partition_of(store)?.to_string()));
             return Err(not_found(format!("partition {partition}"), others));
         };
-        Ok(Self { partitions: vec![store.clone()] })
+        Ok(Self { partitions: vec![store.clone()], redaction: self.redaction.clone() })
     }
 
     /// The messages by their due times. While messages are added or moved, a long listing may skip or repeat some.
@@ -164,7 +179,24 @@ impl ScheduleAdmin {
     /// [`partition`](Self::partition).
     pub async fn get(&self, key: &str) -> Result<Option<(ScheduledMessage, Entry)>, Error> {
         let found = self.find(key).await?;
-        Ok(found.map(|(store, (now, due, entry))| (message(store, key.to_owned(), now, due), entry)))
+        Ok(found
+            .map(|(store, (now, due, entry))| (message(store, key.to_owned(), now, due), self.redaction.entry(entry))))
+    }
+
+    /// Up to 20 keys that hold this text, each with its partition if the stream has any.
+    pub async fn keys_containing(&self, text: &str) -> Result<Vec<(String, Option<u32>)>, Error> {
+        let mut found = Vec::new();
+        for store in &self.partitions {
+            let mut position = Some(0);
+            while let Some(from) = position.filter(|_| found.len() < 20) {
+                let (keys, next) = store.keys_containing(text.trim(), from).await?;
+                found.extend(keys.into_iter().map(|key| (key, partition_of(store))));
+                position = next;
+            }
+        }
+        found.sort();
+        found.truncate(20);
+        Ok(found)
     }
 
     /// Returns `true` if the message will never be added, and `false` if there is no such message any more.

@@ -13,12 +13,9 @@ use super::schedule::CronStatus;
 use super::{KeyCount, millis};
 use crate::report::GateState;
 use crate::store::{
-    CursorFacts, Figures, GateFacts, GroupFacts, GroupRow, GroupStore, Keys, Partition, RECOVERY, Result, Staged,
-    Store, StreamFacts, Survey, WAITING,
+    CursorFacts, FOREIGN_SILENCE, Figures, GateFacts, GroupFacts, GroupRow, GroupStore, Keys, Partition, RECOVERY,
+    Result, Staged, Store, StreamFacts, Survey, WAITING,
 };
-
-/// After this much silence, a consumer of another program counts as dead, since we do not know its `idle`.
-const FOREIGN_SILENCE: Duration = Duration::from_secs(300);
 
 /// Every stream that was found.
 #[derive(Clone, Debug, Serialize)]
@@ -70,6 +67,10 @@ pub struct GroupStatus {
     pub lag: u64,
     /// Whether counting them was cut short, as it is at 10,000 where the server's own figure is not sound.
     pub lag_at_least: bool,
+    /// What more workers could run now: unread, abandoned and due entries, and those that only wait for a turn.
+    ///
+    /// It is 0 while the group is paused or throttled, and at most 1 while its rate or its breaker holds it back.
+    pub backlog: u64,
     /// Entries that a consumer holds, or has abandoned.
     pub pending: u64,
     /// Entries that wait for a retry, or are deferred.
@@ -109,6 +110,9 @@ pub struct GroupStatus {
     /// The time until its throttle ends.
     #[serde(rename = "throttled_for_ms", serialize_with = "millis")]
     pub throttled_for: Option<Duration>,
+    /// Its `rate`, and that of its `limit`, such as `100/s`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rate: Option<String>,
     /// Its dead-letter stream, or that of one partition.
     pub dead_letter_stream: String,
     /// Its consumers, by name.
@@ -121,6 +125,9 @@ pub struct GroupStatus {
     pub findings: Vec<Finding>,
     #[serde(skip)]
     pub(crate) reading: Reading,
+    /// Whether its last worker is known to have had no `cron`.
+    #[serde(skip)]
+    pub(super) lacks_cron: bool,
     /// The group's `idle`, if a worker that retries has recorded it.
     #[serde(skip)]
     pub(crate) idle: Option<Duration>,
@@ -210,7 +217,7 @@ impl StreamStatus {
 
 pub(super) async fn of_stream(store: &Store, stream: &StreamFacts) -> StreamStatus {
     let mut groups = Vec::new();
-    for row in stream.groups.iter().chain(&stream.cursors) {
+    for row in stream.readers() {
         let status = match row.is_name_utf8 {
             true => of_group(store, stream, row).await.map_err(|error| error.to_string()),
             false => Err("its name is not UTF-8".to_owned()),
@@ -225,7 +232,10 @@ pub(super) async fn of_stream(store: &Store, stream: &StreamFacts) -> StreamStat
     }
     let (length, added, error) = (stream.length, stream.added, stream.cursors_error.as_ref().map(ToString::to_string));
     let (scheduled, overdue) = (stream.schedule.scheduled, stream.schedule.overdue);
-    let (cron, findings) = (stream.schedule.cron.clone().map(CronStatus::new), Vec::new());
+    // The record of a cron outlives the option.
+    let is_removed = !groups.is_empty() && groups.iter().all(|group| group.lacks_cron);
+    let cron = stream.schedule.cron.clone().filter(|_| !is_removed).map(|record| CronStatus::new(record, stream.now));
+    let findings = Vec::new();
     StreamStatus { stream: stream.short_name.clone(), length, added, groups, scheduled, overdue, cron, findings, error }
 }
 
@@ -243,6 +253,9 @@ async fn of_group(store: &Store, stream: &StreamFacts, row: &GroupRow) -> Result
         group: row.name.clone(),
         lag,
         lag_at_least: unread.at_least,
+        backlog: figures.backlog,
+        rate: facts.rate.clone().filter(|rate| !rate.is_empty()),
+        lacks_cron: !facts.known || facts.cron.as_deref() == Some(""),
         pending,
         waiting,
         set_aside,
@@ -277,7 +290,8 @@ async fn of_group(store: &Store, stream: &StreamFacts, row: &GroupRow) -> Result
         status.consumers = Vec::from_iter(owner.map(|name| ConsumerStatus { name, pending: 0, idle, live }));
         status.cursor = Some(CursorStatus { position: row.position, halted, gaps });
     }
-    status.findings = doctor::of_group(stream, row, facts.deleted, &status);
+    status.findings = doctor::of_group(stream, row, &facts, &status);
+    status.findings.extend(doctor::of_runs(stream, row, &facts, &status));
     status.findings.extend(doctor::of_staged(stream, row, &staged));
 
     status.findings.extend(doctor::of_wrong_types(&doctor::subject(stream, row), &facts.wrong_types));

@@ -1,14 +1,16 @@
 //! A stream's newest entries, and those that follow.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, stream};
 
 use super::{Admin, Pages};
+use crate::entry::Redaction;
+use crate::store::next_page_size;
 use crate::store::partitions::{Partition, names};
-use crate::store::{Store, next_page_size};
-use crate::{Entry, EntryId, Error};
+use crate::{DeadLetter, Entry, EntryId, Error};
 
 const POLL: Duration = Duration::from_millis(250);
 /// The first page has fewer entries than were asked for if they are larger than this together.
@@ -26,7 +28,8 @@ pub struct StreamEntry {
 
 /// One partition, as far as it has been read.
 struct Follower {
-    store: Store,
+    admin: Admin,
+    redaction: Redaction,
     stream: String,
     last: EntryId,
     page_size: usize,
@@ -37,20 +40,20 @@ impl Follower {
         let (mut entries, mut bytes) = (Vec::<Entry>::new(), 0);
         while entries.len() < count && bytes < most_bytes {
             let (before, wanted) = (entries.last().map(Entry::id), self.page_size.min(count - entries.len()));
-            let page = self.store.entries_before(&self.stream, before, wanted).await?;
+            let page = self.admin.store.entries_before(&self.stream, before, wanted).await?;
             if page.is_empty() {
                 break;
             }
             bytes += self.note(&page);
             entries.extend(page);
         }
-        Ok(self.with_partition(entries))
+        self.shown(entries).await
     }
 
     async fn news(&mut self) -> Result<Vec<StreamEntry>, Error> {
-        let page = self.store.entries_between(&self.stream, (self.last, None), self.page_size).await?;
+        let page = self.admin.store.entries_between(&self.stream, (self.last, None), self.page_size).await?;
         self.note(&page);
-        Ok(self.with_partition(page))
+        self.shown(page).await
     }
 
     /// Returns the bytes of the page.
@@ -61,9 +64,10 @@ impl Follower {
         bytes
     }
 
-    fn with_partition(&self, entries: Vec<Entry>) -> Vec<StreamEntry> {
+    async fn shown(&self, entries: Vec<Entry>) -> Result<Vec<StreamEntry>, Error> {
         let partition = Partition::parse(&self.stream).map(|partition| partition.index);
-        entries.into_iter().map(|entry| StreamEntry { partition, entry }).collect()
+        let entries = self.admin.hide(&self.redaction, entries).await?;
+        Ok(entries.into_iter().map(|entry| StreamEntry { partition, entry }).collect())
     }
 }
 
@@ -92,7 +96,14 @@ impl Admin {
     /// The first page has the stream's newest `count` entries, oldest first. Each later page waits for new ones, so the
     /// list has no end. Looking changes nothing.
     pub async fn tail(&self, stream: &str, count: usize) -> Result<Pages<StreamEntry>, Error> {
-        let follower = |stream| Follower { store: self.store.clone(), stream, last: EntryId::ZERO, page_size: 2 };
+        let redaction = self.redaction(stream).await?;
+        let follower = |stream| Follower {
+            admin: self.clone(),
+            redaction: redaction.clone(),
+            stream,
+            last: EntryId::ZERO,
+            page_size: 2,
+        };
         let mut followers = Vec::from_iter(self.parts(stream).await?.into_iter().map(|part| follower(part.name)));
         let most_bytes = MAX_BYTES / followers.len();
         let reading = followers.iter_mut().map(|follower| follower.newest(count.max(1), most_bytes));
@@ -104,12 +115,30 @@ impl Admin {
     /// One entry of a stream, or of one of its partitions.
     pub async fn entry(&self, stream: &str, partition: Option<u32>, id: EntryId) -> Result<Option<Entry>, Error> {
         let streams = names(&self.store.prefix().full(stream), self.partitions(stream).await?);
-        match (partition, &streams[..]) {
-            (None, [only]) => Ok(self.store.entry(only, id).await?),
-            (Some(partition), _) if partition < streams.len() as u32 => {
-                Ok(self.store.entry(&streams[partition as usize], id).await?)
+        let name = match (partition, &streams[..]) {
+            (None, [only]) => only,
+            (Some(partition), _) if partition < streams.len() as u32 => &streams[partition as usize],
+            _ => {
+                return Err(Error::Partitions { problem: format!("name a partition from 0 to {}", streams.len() - 1) });
             }
-            _ => Err(Error::Partitions { problem: format!("name a partition from 0 to {}", streams.len() - 1) }),
+        };
+        let entries = Vec::from_iter(self.store.entry(name, id).await?);
+        Ok(self.hide(&self.redaction(stream).await?, entries).await?.pop())
+    }
+
+    /// An entry of a dead-letter stream also hides what the stream hides that it has died in.
+    async fn hide(&self, redaction: &Redaction, entries: Vec<Entry>) -> Result<Vec<Entry>, Error> {
+        let (mut of_sources, mut shown) = (HashMap::new(), Vec::new());
+        for mut entry in entries {
+            if let Some(DeadLetter { stream, .. }) = DeadLetter::parse(&entry).filter(|it| !it.stream.is_empty()) {
+                if !of_sources.contains_key(&stream) {
+                    of_sources
+                        .insert(stream.clone(), self.redaction_in(&[self.store.prefix().full(&stream)], None).await?);
+                }
+                entry = of_sources[&stream].entry(entry);
+            }
+            shown.push(redaction.entry(entry));
         }
+        Ok(shown)
     }
 }

@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
-use super::frame::number;
 use crate::admin::GroupStatus;
 use crate::admin::progress::Reading;
 use crate::operate::view::{age, utc};
+use crate::support::text::number;
 
 const MAX_POINTS: usize = 240;
 const MAX_MARKS: usize = 40;
@@ -82,7 +82,9 @@ impl History {
 
     pub(super) fn charts(&self) -> [Chart; 3] {
         [
-            self.chart(0, "Entries read a second", |rate| format!("{rate:.1}")),
+            self.chart(0, "Entries read a second", |rate| {
+                if rate < 100.0 { format!("{rate:.1}") } else { number(rate as u64) }
+            }),
             self.chart(1, "Lag", |lag| number(lag as u64)),
             self.chart(2, "Oldest unprocessed entry", |seconds| age(Duration::try_from_secs_f64(seconds).ok())),
         ]

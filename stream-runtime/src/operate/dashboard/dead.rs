@@ -9,13 +9,14 @@ use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use axum::response::IntoResponse;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::frame::{Frame, PROGRESS, Page, Problem, Shared, chosen_group, number, render};
+use super::frame::{Frame, PROGRESS, Page, Problem, Shared, chosen_group, render};
 use super::query::{Pager, Query};
 use super::search::{MAX_LISTED, Search};
 use super::values::{Fields, as_text};
 use crate::admin::{ErrorCount, GroupAdmin, Letter, Progress};
 use crate::entry::{DeadReason, EntryId};
-use crate::operate::view::{age, escaped, letter_json, preview, reason, safe_json, shortened};
+use crate::operate::view::{age, escaped, letter_json, preview, reason, safe_json, shortened, time_of};
+use crate::support::text::number;
 
 const ROWS: usize = 50;
 /// A search that takes longer shows its progress.
@@ -37,6 +38,8 @@ struct List<'a> {
     errors: Vec<ErrorCount>,
     rows: Vec<Letter>,
     counted: Counted,
+    /// The letters in the group's dead-letter streams.
+    total: u64,
     pager: Pager,
 }
 
@@ -63,7 +66,7 @@ fn cut_page(ids: &[EntryId]) -> (usize, Option<EntryId>) {
 }
 
 pub(super) async fn list(State(dashboard): Shared, query: Query) -> Page {
-    let (group, mut frame) = (chosen_group(&dashboard, &query).await?, Frame::new(&dashboard, &query));
+    let (group, mut frame) = (chosen_group(&dashboard, &query).await?, Frame::new(&dashboard, &query).await);
     let before = query.before().parse().ok();
     let is_search = query.count() == "all" || query.conditions().iter().any(|(name, _)| *name != "partition");
     let (rows, errors, counted, older) = if is_search {
@@ -85,8 +88,18 @@ pub(super) async fn list(State(dashboard): Shared, query: Query) -> Page {
         sample.letters.truncate(rows);
         (sample.letters, errors, counted, older.or(sample.rest))
     };
+    let total = group.letter_bounds().await?.values().map(|(length, _)| length).sum();
     let pager = query.pager("dead", "before", older.map(|id| id.to_string()));
-    Ok(render(&List { frame, query: &query, has_partitions: group.has_partitions(), errors, rows, counted, pager }))
+    Ok(render(&List {
+        frame,
+        query: &query,
+        has_partitions: group.has_partitions(),
+        errors,
+        rows,
+        counted,
+        total,
+        pager,
+    }))
 }
 
 #[derive(Template)]
@@ -106,7 +119,7 @@ pub(super) async fn chosen_letter(group: &GroupAdmin, query: &Query) -> Result<L
 pub(super) async fn letter(State(dashboard): Shared, query: Query) -> Page {
     let it = chosen_letter(&chosen_group(&dashboard, &query).await?, &query).await?;
     let fields = Fields::new(&it.letter.entry, "letter", &query);
-    Ok(render(&One { frame: Frame::new(&dashboard, &query), query: &query, it: &it, fields }))
+    Ok(render(&One { frame: Frame::new(&dashboard, &query).await, query: &query, it: &it, fields }))
 }
 
 /// The ticked letters, or with `action=export-all` all that match, as JSON lines. They are sent as they are read.

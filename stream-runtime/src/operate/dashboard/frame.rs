@@ -4,16 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use askama::Template;
-use axum::extract::State;
-use axum::http::StatusCode;
+use axum::Extension;
+use axum::extract::{Request, State};
+use axum::http::{StatusCode, header};
+use axum::middleware::Next;
 use axum::response::{Html, IntoResponse, Response};
 
 use super::Dashboard;
-use super::jobs::Job;
-use super::query::{Query, encode};
+use super::banners::Banners;
+use super::query::Query;
 use super::watcher::Snapshot;
 use crate::Error;
-use crate::admin::{Finding, GroupAdmin, Severity};
+use crate::admin::GroupAdmin;
 use crate::operate::view::age;
 
 pub(super) type Shared = State<Arc<Dashboard>>;
@@ -33,9 +35,7 @@ pub(super) fn render(page: &impl Template) -> Response {
 pub(super) struct Frame {
     /// A headline and a text, which stay in view.
     pub(super) alarm: Option<(&'static str, String)>,
-    /// What the action that led here has done.
-    pub(super) result: Option<String>,
-    pub(super) running: Vec<Arc<Job>>,
+    pub(super) banners: Banners,
     /// How old the page's figures are.
     pub(super) age: Option<Duration>,
     pub(super) refresh: Option<Duration>,
@@ -44,10 +44,9 @@ pub(super) struct Frame {
 
 impl Frame {
     /// For a page that has just read its figures from Redis.
-    pub(super) fn new(dashboard: &Dashboard, query: &Query) -> Self {
-        let result = dashboard.jobs.find(query.done()).and_then(|job| job.result());
-        let running = dashboard.jobs.running().into_iter().filter(|job| job.id != query.job()).collect();
-        Self { result, running, age: Some(Duration::ZERO), read_only: dashboard.read_only, ..Self::default() }
+    pub(super) async fn new(dashboard: &Dashboard, query: &Query) -> Self {
+        let banners = Banners::new(dashboard, query).await;
+        Self { banners, age: Some(Duration::ZERO), read_only: dashboard.read_only, ..Self::default() }
     }
 
     pub(super) fn refreshing(self, interval: Duration) -> Self {
@@ -82,6 +81,7 @@ pub(super) struct Message {
     pub(super) back: String,
 }
 
+#[derive(Clone)]
 pub(super) struct Problem(StatusCode, &'static str, String);
 
 impl Problem {
@@ -98,6 +98,7 @@ impl From<&Error> for Problem {
     fn from(error: &Error) -> Self {
         match error {
             Error::NotFound { .. } => Self::missing(&error.to_string()),
+            Error::InvalidRequest { .. } => Self(StatusCode::BAD_REQUEST, "Not done", error.to_string()),
             Error::Ambiguous { .. } | Error::Partitions { .. } => {
                 Self(StatusCode::CONFLICT, "Name the partition", error.to_string())
             }
@@ -114,43 +115,22 @@ impl From<Error> for Problem {
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        let Self(status, title, text) = self;
-        let message = Message { frame: Frame::default(), title: title.to_owned(), text, back: "overview".to_owned() };
-        (status, render(&message)).into_response()
+        Extension(self).into_response()
     }
+}
+
+/// Makes the page for a problem, which only the request can tell how to leave. One that was asked for by GET tries again.
+pub(super) async fn explain_problem(State(dashboard): Shared, query: Query, request: Request, next: Next) -> Response {
+    let referrer = request.headers().get(header::REFERER).and_then(|value| value.to_str().ok());
+    let (back, may_repeat) = (query.way_out(request.uri().path(), referrer), request.method().is_safe());
+    let mut response = next.run(request).await;
+    let Some(Problem(status, title, text)) = response.extensions_mut().remove() else { return response };
+    let frame = Frame { refresh: may_repeat.then_some(LIVE), read_only: dashboard.read_only, ..Frame::default() };
+    (status, render(&Message { frame, title: title.to_owned(), text, back })).into_response()
 }
 
 /// The group that a URL names, on one partition if it names that too.
 pub(super) async fn chosen_group(dashboard: &Dashboard, query: &Query) -> Result<GroupAdmin, Problem> {
     let group = dashboard.watcher.admin.group(query.stream(), query.group()).await?;
     Ok(query.partition()?.map(|partition| group.partition(partition)).transpose()?.unwrap_or(group))
-}
-
-pub(super) fn severity(finding: &Finding) -> &'static str {
-    match finding.severity {
-        Severity::Danger => "danger",
-        Severity::Warning => "warning",
-        Severity::Notice => "notice",
-        Severity::Unknown => "unknown",
-        Severity::Info => "info",
-    }
-}
-
-/// The page on which to act on a finding.
-pub(super) fn link_of(finding: &Finding) -> Option<String> {
-    let stream = ("stream", finding.stream.as_deref()?);
-    let Some(group) = &finding.group else { return Some(format!("stream?{}", encode([stream]))) };
-    let page = match finding.kind {
-        "dead_letters" => "dead",
-        "many_waiting" => "pending",
-        _ => "group",
-    };
-    Some(format!("{page}?{}", encode([stream, ("group", group)])))
-}
-
-/// A count with its thousands apart, such as `12,345`.
-pub(super) fn number(count: impl ToString) -> String {
-    let digits = count.to_string();
-    let groups = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy);
-    Vec::from_iter(groups).join(",")
 }

@@ -4,9 +4,12 @@ use std::time::Duration;
 
 use askama::Template;
 use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
 
 use super::chart::Chart;
-use super::frame::{Frame, Page, Problem, SLOW, Shared, headline, link_of, number, render, severity};
+use super::findings::{cure, link_of, severity};
+use super::frame::{Frame, Page, Problem, SLOW, Shared, headline, render};
 use super::pending::Rows;
 use super::query::Query;
 use super::watcher::Held;
@@ -14,6 +17,7 @@ use crate::admin::browse::SAMPLE;
 use crate::admin::{Finding, GroupStatus, StreamStatus};
 use crate::operate::view::{age, escaped, gate};
 use crate::report::GateState;
+use crate::support::text::number;
 
 /// The polled figures are shown without the pending entries if those take longer than this.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -39,8 +43,8 @@ impl Group<'_> {
     }
 
     fn rows<'a>(&'a self, held: &'a Held) -> Rows<'a> {
-        let can_retry = held.can_retry && !self.frame.read_only;
-        Rows { entries: &held.entries, of: self.query.of_group(), here: self.query.here("group"), can_retry }
+        let idle = held.idle.filter(|_| !self.frame.read_only);
+        Rows { entries: &held.entries, of: self.query.of_group(), here: self.query.here("group"), idle }
     }
 
     fn can_resume(&self) -> bool {
@@ -57,7 +61,7 @@ pub(super) async fn page(State(dashboard): Shared, query: Query) -> Page {
     };
     let group =
         stream.groups.iter().find(|it| it.group == name.1).ok_or(Problem::missing("The stream has no such group."))?;
-    let (mut frame, mut held) = (Frame::new(&dashboard, &query).of_poll(&snapshot), None);
+    let (mut frame, mut held) = (Frame::new(&dashboard, &query).await.of_poll(&snapshot), None);
     if frame.alarm.is_none() && group.error.is_none() {
         match tokio::time::timeout(PATIENCE, watcher.held(&name)).await {
             Ok(Ok(found)) => held = Some(found),
@@ -67,4 +71,10 @@ pub(super) async fn page(State(dashboard): Shared, query: Query) -> Page {
     }
     let (charts, findings, held) = (watcher.history(&name).charts(), &*group.findings, held.as_deref());
     Ok(render(&Group { frame, query: &query, stream: &stream, group, findings, more_findings: 0, charts, held }))
+}
+
+/// For an autoscaler.
+pub(super) async fn backlog(State(dashboard): Shared, query: Query) -> Page {
+    let backlog = dashboard.watcher.admin.backlog(query.stream(), query.group()).await?;
+    Ok(([(CONTENT_TYPE, "application/json")], serde_json::json!({ "backlog": backlog }).to_string()).into_response())
 }

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::watch;
 
+use super::banners::Follow;
 use crate::support::{lock, text};
 
 /// How many results are kept after their jobs have ended.
@@ -32,6 +33,17 @@ pub(super) struct Outcome {
     pub(super) text: String,
     /// Whether all was done that had been asked for.
     pub(super) is_complete: bool,
+    pub(super) follow: Follow,
+}
+
+impl Outcome {
+    pub(super) fn new(headline: &str, text: impl Into<String>) -> Self {
+        Self { headline: headline.to_owned(), text: text.into(), is_complete: true, follow: Follow::Nothing }
+    }
+
+    pub(super) fn following(self, follow: Follow) -> Self {
+        Self { follow, ..self }
+    }
 }
 
 impl Job {
@@ -45,10 +57,6 @@ impl Job {
 
     pub(super) async fn until_ended(&self) -> Option<Outcome> {
         self.outcome.subscribe().wait_for(Option::is_some).await.ok()?.clone()
-    }
-
-    pub(super) fn result(&self) -> Option<String> {
-        self.ended().map(|Outcome { headline, text, .. }| format!("{headline}. {text}"))
     }
 }
 
@@ -85,10 +93,12 @@ impl Jobs {
         Start::New(job)
     }
 
-    /// Keeps the result of an action that took no time, and returns its id.
-    pub(super) fn record(&self, outcome: Outcome) -> String {
-        let id = text::random_id();
-        self.start(Job { id: id.clone(), outcome: watch::Sender::new(Some(outcome)), ..Job::default() });
-        id
+    /// Keeps the result of an action that took no time.
+    pub(super) fn record(&self, outcome: Outcome) -> Arc<Job> {
+        let job = Job { id: text::random_id(), outcome: watch::Sender::new(Some(outcome)), ..Job::default() };
+        match self.start(job) {
+            Start::New(job) | Start::Repeated(job) => job,
+            Start::GroupIsBusy => Arc::default(),
+        }
     }
 }

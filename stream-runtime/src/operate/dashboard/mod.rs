@@ -1,8 +1,11 @@
 //! Web pages over [`Admin`]: streams, stuck entries and dead letters.
 
 mod actions;
+mod banners;
 mod chart;
 mod dead;
+mod find;
+mod findings;
 mod frame;
 mod group;
 mod guard;
@@ -24,6 +27,7 @@ use axum::response::Redirect;
 use axum::routing::{get, post};
 use axum::{Router, middleware};
 
+use self::find::Finds;
 use self::jobs::Jobs;
 use self::search::Searches;
 use self::watcher::Watcher;
@@ -48,6 +52,7 @@ pub struct Dashboard {
     watcher: Arc<Watcher>,
     jobs: Jobs,
     searches: Searches,
+    finds: Finds,
     read_only: bool,
     token: Option<String>,
     is_behind_authentication: bool,
@@ -55,11 +60,11 @@ pub struct Dashboard {
 }
 
 impl Dashboard {
-    /// Pages for the Redis that `admin` is connected to.
+    /// Pages for the Redis that `admin` is connected to. They never show the fields that a handler's `redact` names.
     pub fn new(admin: Admin) -> Self {
-        let (jobs, searches, read_only, token, is_behind_authentication, hosts) = Default::default();
-        let watcher = Arc::new(Watcher::new(admin));
-        Self { watcher, jobs, searches, read_only, token, is_behind_authentication, hosts }
+        let (jobs, searches, finds, read_only, token, is_behind_authentication, hosts) = Default::default();
+        let watcher = Arc::new(Watcher::new(admin.concealing()));
+        Self { watcher, jobs, searches, finds, read_only, token, is_behind_authentication, hosts }
     }
 
     /// Refuses every change.
@@ -107,6 +112,10 @@ impl Dashboard {
             .route("/entry", get(stream::entry))
             .route("/scheduled", get(stream::scheduled))
             .route("/group", get(group::page))
+            .route("/backlog", get(group::backlog))
+            .route("/find", get(find::page))
+            .route("/erase", post(find::erase))
+            .route("/banners", get(banners::fragment))
             .route("/pending", get(pending::list))
             .route("/pending-entry", get(pending::entry))
             .route("/dead", get(dead::list))
@@ -124,10 +133,15 @@ impl Dashboard {
             .route("/send", post(actions::send))
             .route("/cancel", post(actions::cancel))
             .route("/fire", post(actions::fire))
+            .route("/remove-cron", post(actions::remove_cron))
+            .route("/cancel-entry", post(actions::cancel_entry))
             .route("/style.css", asset("text/css", include_str!("assets/style.css")))
             .route("/refresh.js", asset("text/javascript", include_str!("assets/refresh.js")))
             .route("/page.js", asset("text/javascript", include_str!("assets/page.js")))
+            .route("/ticks.js", asset("text/javascript", include_str!("assets/ticks.js")))
+            .route("/idiomorph.js", asset("text/javascript", include_str!("assets/vendor/idiomorph.min.js")))
             .route("/icon.svg", asset("image/svg+xml", include_str!("assets/icon.svg")))
+            .route_layer(middleware::from_fn_with_state(Arc::clone(&dashboard), frame::explain_problem))
             .route_layer(middleware::from_fn_with_state(Arc::clone(&dashboard), guard::guard))
             .with_state(dashboard)
     }

@@ -1,16 +1,21 @@
-//! Every stream, the troubled first.
+//! Every stream, the most harmed first.
+
+use std::cmp::Reverse;
 
 use askama::Template;
 use axum::extract::State;
 use axum::response::Response;
 
-use super::frame::{Frame, Shared, link_of, number, render, severity};
+use super::findings::{cure, link_of, severity};
+use super::frame::{Frame, Shared, render};
 use super::query::{Pager, Query, encode, pair};
-use crate::admin::{Finding, GroupStatus, Severity, StreamStatus};
-use crate::operate::view::{age, escaped, gate, length, schedule};
+use super::stream::length;
+use crate::admin::{Finding, GroupStatus, StreamStatus};
+use crate::operate::view::{age, escaped, gate, schedule};
+use crate::support::text::number;
 
 const STREAMS: usize = 50;
-const FINDINGS: usize = 8;
+const FINDINGS: usize = 14;
 /// Hundreds of findings of one kind must not push the other kinds off the page.
 const FINDINGS_OF_A_KIND: usize = 2;
 
@@ -35,10 +40,16 @@ fn live(group: &GroupStatus) -> usize {
     group.consumers.iter().filter(|consumer| consumer.live).count()
 }
 
-fn worst(stream: &StreamStatus) -> Severity {
-    let findings = stream.groups.iter().flat_map(|group| &group.findings).chain(&stream.findings);
-    let unreadable = stream.error.as_ref().map(|_| Severity::Warning);
-    findings.map(|finding| finding.severity).chain(unreadable).min().unwrap_or(Severity::Unknown)
+/// The rank of the most harmful of these findings. Having none comes last.
+fn harm<'a>(findings: impl Iterator<Item = &'a Finding>) -> impl Ord {
+    let worst = findings.map(Finding::rank).min();
+    (worst.is_none(), worst)
+}
+
+fn ranked(stream: &StreamStatus) -> Vec<&GroupStatus> {
+    let mut groups = Vec::from_iter(&stream.groups);
+    groups.sort_by_key(|group| (harm(group.findings.iter()), Reverse(group.backlog)));
+    groups
 }
 
 pub(super) async fn page(State(dashboard): Shared, query: Query) -> Response {
@@ -46,8 +57,12 @@ pub(super) async fn page(State(dashboard): Shared, query: Query) -> Response {
     let is_wanted = |name: &str| name.to_lowercase().contains(&wanted);
     let polled = snapshot.last.as_deref();
     let mut streams = Vec::from_iter(polled.iter().flat_map(|polled| &polled.overview.streams));
-    streams.retain(|it| is_wanted(&it.stream) || it.groups.iter().any(|group| is_wanted(&group.group)));
-    streams.sort_by_key(|stream| worst(stream));
+    let has_cron =
+        |it: &StreamStatus| it.cron.as_ref().is_some_and(|cron| is_wanted(&format!("cron {}", cron.expression)));
+    streams.retain(|it| is_wanted(&it.stream) || has_cron(it) || it.groups.iter().any(|group| is_wanted(&group.group)));
+    streams.sort_by_cached_key(|it| {
+        (it.error.is_none(), harm(it.groups.iter().flat_map(|group| &group.findings).chain(&it.findings)))
+    });
     let findings =
         Vec::from_iter(polled.iter().flat_map(|polled| &polled.findings).filter(|it| is_wanted(&it.subject)));
     let mut shown = Vec::<&Finding>::new();
@@ -65,7 +80,7 @@ pub(super) async fn page(State(dashboard): Shared, query: Query) -> Response {
         next: (start + STREAMS < streams.len()).then(|| link(start + STREAMS)),
     };
     render(&Overview {
-        frame: Frame::new(&dashboard, &query).of_poll(&snapshot),
+        frame: Frame::new(&dashboard, &query).await.of_poll(&snapshot),
         query: &query,
         streams: &streams[start..streams.len().min(start + STREAMS)],
         matches: streams.len(),

@@ -1,5 +1,7 @@
 //! A group's pending and waiting entries, a page at a time, and one of them.
 
+use std::time::Duration;
+
 use askama::Template;
 use axum::extract::State;
 
@@ -8,10 +10,11 @@ use super::frame::{Frame, LIVE, Page, Problem, Shared, chosen_group, render};
 use super::query::{Pager, Query, in_partition, pair};
 use super::values::{Fields, as_text};
 use crate::admin::pending::PendingPosition;
-use crate::admin::{PendingEntry, PendingState};
+use crate::admin::{PendingEntry, PendingState, StepStatus};
 use crate::entry::Entry;
-use crate::operate::view::{age, due, escaped, pending_state, shortened};
+use crate::operate::view::{age, due, escaped, pending_state, shortened, step};
 use crate::store::EntryRef;
+use crate::support::text::number;
 
 const ROWS: usize = 50;
 
@@ -22,7 +25,17 @@ pub(super) struct Rows<'a> {
     pub(super) entries: &'a [PendingEntry],
     pub(super) of: String,
     pub(super) here: String,
-    pub(super) can_retry: bool,
+    /// The group's `idle`, unless nothing can be retried from this page.
+    pub(super) idle: Option<Duration>,
+}
+
+/// Whether a retry would make it run sooner.
+fn can_retry(entry: &PendingEntry, idle: &Option<Duration>) -> bool {
+    let waits_in_a_step = matches!(entry.cause.as_deref(), Some("sleep" | "signal" | "children"));
+    idle.is_some_and(|idle| match entry.state {
+        PendingState::Held => entry.idle >= idle,
+        _ => entry.due_in > Some(Duration::ZERO) && !waits_in_a_step,
+    })
 }
 
 impl Rows<'_> {
@@ -54,9 +67,9 @@ fn parse_position(text: &str) -> Option<PendingPosition> {
 pub(super) async fn list(State(dashboard): Shared, query: Query) -> Page {
     let (group, state) = (chosen_group(&dashboard, &query).await?, pending_state(query.state()));
     let (entries, next) = group.pending_page(parse_position(query.at()), state, ROWS).await?;
-    let (frame, can_retry) =
-        (Frame::new(&dashboard, &query).refreshing(LIVE), group.idle.is_some() && !dashboard.read_only);
-    let rows = Rows { entries: &entries, of: query.of_group(), here: query.here("pending"), can_retry };
+    let (frame, idle) =
+        (Frame::new(&dashboard, &query).await.refreshing(LIVE), group.idle.filter(|_| !dashboard.read_only));
+    let rows = Rows { entries: &entries, of: query.of_group(), here: query.here("pending"), idle };
     let pager = query.pager("pending", "at", next.map(position_text));
     Ok(render(&List { frame, query: &query, state, has_partitions: group.has_partitions(), rows, pager }))
 }
@@ -68,6 +81,16 @@ struct One<'a> {
     query: &'a Query,
     it: PendingEntry,
     fields: Option<Fields>,
+    steps: Vec<StepStatus>,
+    idle: Option<Duration>,
+}
+
+impl One<'_> {
+    /// The query of its actions.
+    fn target(&self) -> String {
+        let (of, back) = (self.query.of_group(), pair("back", &self.query.back_or("pending")));
+        format!("{of}&id={}{}&{back}", self.it.id, in_partition(&self.it.partition))
+    }
 }
 
 pub(super) async fn chosen_entry(
@@ -81,5 +104,7 @@ pub(super) async fn chosen_entry(
 pub(super) async fn entry(State(dashboard): Shared, query: Query) -> Page {
     let (it, entry) = chosen_entry(&dashboard, &query).await?;
     let fields = entry.map(|entry| Fields::new(&entry, "pending", &query));
-    Ok(render(&One { frame: Frame::new(&dashboard, &query), query: &query, it, fields }))
+    let group = chosen_group(&dashboard, &query).await?;
+    let (frame, steps) = (Frame::new(&dashboard, &query).await.refreshing(LIVE), group.steps(it.id).await?);
+    Ok(render(&One { frame, query: &query, it, fields, steps, idle: group.idle.filter(|_| !dashboard.read_only) }))
 }

@@ -6,17 +6,31 @@ use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 
 use super::frame::Problem;
-use crate::admin::Filter;
 use crate::admin::browse::LetterPosition;
 use crate::admin::filter::digest;
+use crate::admin::{Correction, Filter};
 use crate::entry::{DeadReason, EntryId};
+use crate::operate::view::parse_age;
 
 const GROUP: [&str; 2] = ["stream", "group"];
-const FILTERS: [&str; 9] = ["text", "field", "equal", "reason", "error", "exact_error", "key", "id", "partition"];
+const FILTERS: [&str; 12] = [
+    "text",
+    "field",
+    "equal",
+    "reason",
+    "error",
+    "exact_error",
+    "key",
+    "id",
+    "partition",
+    "event_id",
+    "since",
+    "until",
+];
 /// With the filter, these say which page of a list is shown. `from` lists where the pages before it began.
 const PAGING: [&str; 5] = ["state", "count", "at", "before", "from"];
 /// The pages that an action may lead back to.
-const PAGES: [&str; 6] = ["overview", "stream", "group", "pending", "pending-entry", "dead"];
+const PAGES: [&str; 8] = ["overview", "stream", "find", "group", "pending", "pending-entry", "dead", "letter"];
 /// A list remembers this many pages to go back through, so that its URL stays short.
 const MAX_EARLIER_PAGES: usize = 100;
 
@@ -47,6 +61,11 @@ pub(super) fn in_partition(partition: &Option<u32>) -> String {
     partition.map(|partition| format!("&partition={partition}")).unwrap_or_default()
 }
 
+fn is_our_page(link: &str) -> bool {
+    let is_encoded = |view: &str| view.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"%&=+*-._".contains(&byte));
+    link.split_once('?').is_some_and(|(page, view)| PAGES.contains(&page) && is_encoded(view))
+}
+
 /// Gives each parameter a method of its name, so that a page cannot ask for one that does not exist.
 macro_rules! parameters {
     ($($name:ident)+) => {
@@ -55,8 +74,8 @@ macro_rules! parameters {
 }
 
 impl Query {
-    parameters!(stream group q state count at before done job total action force kind value);
-    parameters!(text field equal reason error exact_error key written_id written_partition);
+    parameters!(stream group q state count at before done job total action force kind value search set unset);
+    parameters!(text field equal reason error exact_error key event_id since until written_id written_partition);
 
     fn get(&self, name: &str) -> &str {
         self.0.iter().find(|(known, _)| known == name).map_or("", |(_, value)| value)
@@ -97,12 +116,23 @@ impl Query {
 
     /// Where the operator has come from, if that is one of our pages.
     pub(super) fn back(&self) -> Option<&str> {
-        let (page, view) = self.get("back").split_once('?')?;
-        let is_encoded = view.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"%&=+*-._".contains(&byte));
-        (PAGES.contains(&page) && is_encoded).then(|| self.get("back"))
+        Some(self.get("back")).filter(|link| is_our_page(link))
     }
 
-    /// The same, or else that page of the group.
+    /// Where to go from a page with a problem: back, or else up.
+    pub(super) fn way_out(&self, path: &str, referrer: Option<&str>) -> String {
+        let page = path.rsplit('/').next().unwrap_or_default();
+        let referrer = referrer.and_then(|url| url.get(url.split('?').next()?.rfind('/')? + 1..));
+        let earlier = referrer.filter(|link| is_our_page(link) && link.split('?').next() != Some(page));
+        let up = match page {
+            _ if page == "stream" || self.stream().is_empty() => "overview".to_owned(),
+            _ if page == "group" || self.group().is_empty() => format!("stream?{}", self.of_stream()),
+            _ => format!("group?{}", self.of_group()),
+        };
+        self.back().or(earlier).map_or(up, str::to_owned)
+    }
+
+    /// Where the operator has come from, or else that page of the group.
     pub(super) fn back_or(&self, page: &str) -> String {
         self.back().map_or_else(|| format!("{page}?{}", self.of_group()), str::to_owned)
     }
@@ -164,10 +194,43 @@ impl Query {
                 ("error", _) => filter.error(value),
                 ("key", _) => filter.key(value.replace("\r\n", "\n")),
                 ("id", _) => filter.ids(self.id().ok()),
+                ("event_id", _) => filter.event_id(value),
+                ("since" | "until", _) => match parse_age(value) {
+                    Ok(age) if name == "since" => filter.newer_than(age),
+                    Ok(age) => filter.older_than(age),
+                    Err(_) => return filter.ids([]),
+                },
                 _ => filter,
             };
         }
         filter
+    }
+
+    /// The filter of a search for entries, in which a field always has to be equal. An error says what to type.
+    pub(super) fn entry_filter(&self) -> Result<Filter, &'static str> {
+        if self.conditions().is_empty() {
+            return Err("Say what to find: a text, a field and its value, an id, or a time.");
+        } else if self.has_bad_id() {
+            return Err("That is no id. One looks like 1767225600000-0.");
+        } else if [self.since(), self.until()].iter().any(|time| !time.is_empty() && parse_age(time).is_err()) {
+            return Err("Write an age such as 90m or 2d, or a time in UTC such as 2026-01-31T09:00.");
+        } else if !self.field().is_empty() && self.text().is_empty() {
+            return Err("Give the value that the field must have.");
+        }
+        let equal = (!self.field().is_empty()).then(|| ("equal".to_owned(), "1".to_owned()));
+        Ok(Self(equal.into_iter().chain(self.0.clone()).collect()).filter())
+    }
+
+    /// `set` has a line `NAME=VALUE` for each, and `unset` names with commas between them.
+    pub(super) fn correction(&self) -> Result<Correction, Problem> {
+        let names = self.unset().split(',').map(str::trim).filter(|name| !name.is_empty());
+        let mut lines = self.set().lines().filter(|line| !line.trim().is_empty());
+        lines.try_fold(names.fold(Correction::new(), Correction::unset), |correction, line| {
+            let (name, value) = line
+                .split_once('=')
+                .ok_or(Problem::missing("Write each change as NAME=VALUE, on a line of its own."))?;
+            Ok(correction.set(name, value))
+        })
     }
 
     pub(super) fn letters(&self) -> Vec<LetterPosition> {

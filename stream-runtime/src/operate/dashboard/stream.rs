@@ -4,12 +4,14 @@ use askama::Template;
 use axum::extract::State;
 
 use super::Dashboard;
-use super::frame::{Frame, LIVE, Page, Problem, Shared, link_of, number, render, severity};
+use super::findings::{cure, link_of, severity};
+use super::frame::{Frame, LIVE, Page, Problem, Shared, render};
 use super::query::{Pager, Query, in_partition, pair};
 use super::values::Fields;
 use crate::admin::{Finding, ScheduleAdmin, ScheduledMessage, StreamEntry, StreamStatus};
 use crate::entry::{Entry, EntryId};
-use crate::operate::view::{escaped, length, message_due, preview, utc};
+use crate::operate::view::{escaped, message_due, preview, time_of, utc};
+use crate::support::text::number;
 
 const ENTRIES: usize = 20;
 const MESSAGES: usize = 20;
@@ -36,8 +38,8 @@ fn name_of_entry(it: &StreamEntry) -> String {
     format!("id={}{}", it.entry.id(), in_partition(&it.partition))
 }
 
-fn time_of(id: &EntryId) -> String {
-    utc(std::time::UNIX_EPOCH.checked_add(std::time::Duration::from_millis(id.millis())))
+pub(super) fn length(stream: &StreamStatus) -> String {
+    number(crate::operate::view::length(stream))
 }
 
 pub(super) async fn chosen_schedule(dashboard: &Dashboard, query: &Query) -> Result<ScheduleAdmin, Problem> {
@@ -62,7 +64,7 @@ pub(super) async fn page(State(dashboard): Shared, query: Query) -> Page {
     let next = (has_pages && messages.len() > MESSAGES).then(|| (skipped + MESSAGES).to_string());
     messages.truncate(MESSAGES);
     Ok(render(&Stream {
-        frame: Frame::new(&dashboard, &query).refreshing(LIVE),
+        frame: Frame::new(&dashboard, &query).await.refreshing(LIVE),
         query: &query,
         stream: &stream,
         partitions,
@@ -91,7 +93,7 @@ pub(super) async fn chosen_entry(dashboard: &Dashboard, query: &Query) -> Result
 pub(super) async fn entry(State(dashboard): Shared, query: Query) -> Page {
     let entry = chosen_entry(&dashboard, &query).await?;
     let fields = Fields::new(&entry, "entry", &query);
-    Ok(render(&OneEntry { frame: Frame::new(&dashboard, &query), query: &query, id: entry.id(), fields }))
+    Ok(render(&OneEntry { frame: Frame::new(&dashboard, &query).await, query: &query, id: entry.id(), fields }))
 }
 
 #[derive(Template)]
@@ -110,13 +112,28 @@ impl OneMessage<'_> {
     }
 }
 
+#[derive(Template)]
+#[template(path = "scheduled_keys.html")]
+struct Keys<'a> {
+    frame: Frame,
+    query: &'a Query,
+    keys: Vec<(String, Option<u32>)>,
+}
+
 pub(super) async fn chosen_message(dashboard: &Dashboard, query: &Query) -> Result<(ScheduledMessage, Entry), Problem> {
     let found = chosen_schedule(dashboard, query).await?.get(query.key()).await?;
-    found.ok_or(Problem::missing("There is no such scheduled message. It may have been added or cancelled."))
+    found.ok_or(Problem::missing("No scheduled message has that in its key. It may have been added or cancelled."))
 }
 
 pub(super) async fn scheduled(State(dashboard): Shared, query: Query) -> Page {
+    let schedule = chosen_schedule(&dashboard, &query).await?;
+    if schedule.get(query.key()).await?.is_none()
+        && let keys = schedule.keys_containing(query.key()).await?
+        && !keys.is_empty()
+    {
+        return Ok(render(&Keys { frame: Frame::new(&dashboard, &query).await, query: &query, keys }));
+    }
     let (it, entry) = chosen_message(&dashboard, &query).await?;
     let fields = Fields::new(&entry, "scheduled", &query);
-    Ok(render(&OneMessage { frame: Frame::new(&dashboard, &query), query: &query, it, fields }))
+    Ok(render(&OneMessage { frame: Frame::new(&dashboard, &query).await, query: &query, it, fields }))
 }

@@ -5,12 +5,12 @@ use axum::extract::State;
 use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use axum::response::IntoResponse;
 
-use super::frame::{Page, Problem, Shared, chosen_group, number};
+use super::frame::{Page, Problem, Shared, chosen_group};
 use super::query::Query;
 use super::{dead, pending, stream};
 use crate::entry::Entry;
 use crate::operate::view::{escaped, hex, is_unsafe};
-use crate::support::text;
+use crate::support::text::{self, number};
 
 /// A page shows this much of one value, and this much of all together. A download has the whole.
 const MAX_BYTES: usize = 64 << 10;

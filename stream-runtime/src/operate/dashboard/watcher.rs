@@ -8,7 +8,7 @@ use tokio::sync::{Notify, watch};
 
 use super::chart::History;
 use crate::admin::browse::SAMPLE;
-use crate::admin::{Finding, IdleSpread, Overview, PendingEntry, StreamStatus};
+use crate::admin::{Finding, IdleSpread, Overview, PendingEntry, Severity, StreamStatus};
 use crate::support::lock;
 use crate::{Admin, Error};
 
@@ -57,8 +57,8 @@ impl Snapshot {
 pub(super) struct Held {
     pub(super) entries: Vec<PendingEntry>,
     pub(super) spreads: Vec<IdleSpread>,
-    /// Whether its entries can be retried by hand. False for another program's group.
-    pub(super) can_retry: bool,
+    /// `None` for another program's group.
+    pub(super) idle: Option<Duration>,
 }
 
 pub(super) struct Watcher {
@@ -100,7 +100,11 @@ impl Watcher {
         let polled = async {
             let overview = self.admin.overview().await?;
             let mut findings = self.admin.diagnose(&overview).await?;
-            findings.retain(|finding| finding.severity != crate::admin::Severity::Info);
+            // What a healthy server would lose is no trouble, and a pause or a dead letter is.
+            findings.retain(|finding| finding.severity != Severity::Info || finding.group.is_some());
+            let of_groups = overview.streams.iter().flat_map(|stream| &stream.groups).flat_map(|group| &group.findings);
+            findings.extend(of_groups.filter(|finding| finding.severity == Severity::Notice).cloned());
+            findings.sort_by_key(Finding::rank);
             Ok::<_, Error>((findings, overview))
         };
         match polled.await {
@@ -159,7 +163,7 @@ impl Watcher {
             let group = self.admin.group(&name.0, &name.1).await?;
             let ((entries, _), spreads) =
                 tokio::try_join!(group.pending_page(None, None, PENDING_ROWS), group.idle_spread(SAMPLE as u64, drop))?;
-            Ok(Arc::new(Held { entries, spreads, can_retry: group.idle.is_some() }))
+            Ok(Arc::new(Held { entries, spreads, idle: group.idle }))
         };
         answer.get_or_try_init(ask).await.cloned()
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::{Args, Parser, Subcommand};
 use stream_runtime::__private::view::{dead_reason, pending_state};
-use stream_runtime::admin::{Filter, GroupAdmin, PendingState};
+use stream_runtime::admin::{Correction, Filter, GroupAdmin, PendingState};
 use stream_runtime::{ConnectOptions, DeadReason, EntryId};
 
 /// See what is stuck in Redis Streams, and repairs it
@@ -18,6 +18,9 @@ pub(crate) struct Arguments {
     /// Print JSON
     #[arg(long, global = true)]
     pub(crate) json: bool,
+    /// Show the fields that a handler's `redact` names
+    #[arg(long, global = true)]
+    pub(crate) reveal: bool,
     #[command(subcommand)]
     pub(crate) command: Command,
 }
@@ -125,6 +128,27 @@ pub(crate) enum Command {
         #[command(flatten)]
         only: Partition,
     },
+    /// Find entries wherever they are, and show what each group has done with them
+    Find {
+        #[command(flatten)]
+        wanted: crate::find::Wanted,
+        /// The most matches to show, the newest first
+        #[arg(long, default_value_t = 100)]
+        limit: usize,
+    },
+    /// Remove entries for good, from the stream and from every copy, dead letter and scheduled message
+    Erase {
+        #[command(flatten)]
+        wanted: crate::find::Wanted,
+        /// Do not ask first
+        #[arg(long, short)]
+        yes: bool,
+    },
+    /// Print how many entries more workers could run now, for an autoscaler
+    Backlog {
+        #[command(flatten)]
+        of: Group,
+    },
     /// Show a stream's newest entries
     Tail(crate::tail::Tail),
     /// Add an entry to a stream, or those of a file. Every group of the stream gets them
@@ -156,7 +180,7 @@ pub(crate) enum Command {
     /// List, show, cancel or send scheduled messages
     #[command(subcommand)]
     Scheduled(crate::schedule::Scheduled),
-    /// List crons, or fire one by hand
+    /// List crons, fire one by hand, or remove one
     #[command(subcommand)]
     Cron(crate::schedule::Cron),
     /// Remove old entries, but none that anybody has pending or unread
@@ -269,6 +293,12 @@ pub(crate) enum Dead {
     Replay {
         #[command(flatten)]
         choice: Choice,
+        /// Give a field, or a member of the JSON in one, this value first
+        #[arg(long, value_name = "NAME=VALUE", value_parser = crate::publish::pair)]
+        set: Vec<(String, String)>,
+        /// Remove a field, or a member of the JSON in one, first
+        #[arg(long, value_name = "NAME")]
+        unset: Vec<String>,
         /// Only count them
         #[arg(long)]
         dry_run: bool,
@@ -293,6 +323,12 @@ pub(crate) enum Dead {
 }
 
 impl Dead {
+    pub(crate) fn correction(&self) -> Correction {
+        let Self::Replay { set, unset, .. } = self else { return Correction::new() };
+        set.iter()
+            .fold(unset.iter().fold(Correction::new(), Correction::unset), |it, (name, value)| it.set(name, value))
+    }
+
     pub(crate) fn choice(&self) -> &Choice {
         let (Self::List { choice, .. }
         | Self::Show { choice, .. }
@@ -326,7 +362,7 @@ pub(crate) struct Choice {
     /// Text in any field or header, in any case
     #[arg(long, value_name = "TEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     text: Option<String>,
-    /// The field or header of this name is equal to this value
+    /// The field, header or JSON member of this name is equal to this value
     #[arg(long, value_name = "NAME=VALUE", value_parser = crate::publish::pair)]
     field: Vec<(String, String)>,
     /// Text in the field or header of this name, in any case

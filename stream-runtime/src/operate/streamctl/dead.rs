@@ -43,7 +43,8 @@ pub(crate) async fn run(group: &GroupAdmin, command: &Dead, out: Output) -> Resu
                 Dead::Purge { yes: true, .. } => group.begin_purge(&filter).await?,
                 _ => group.begin_purge(&ask_before_purge(group, filter).await?).await?,
             };
-            let removal = finish(removal, if dry_run { "counted" } else { verb }).await?;
+            let removal =
+                finish(removal.corrected(command.correction()), if dry_run { "counted" } else { verb }).await?;
             report(verb, &removal, dry_run, out)?;
             match removal.progress() {
                 Progress { spared: 0, removed, .. } => removed,
@@ -70,11 +71,7 @@ async fn ask_before_purge(group: &GroupAdmin, filter: Filter) -> Result<Filter> 
     let (counted, found) = (std::time::Instant::now(), group.count_dead_letters(&filter, progress()).await?);
     if found > 0 {
         write!(io::stderr(), "Dead letters to delete for good: {found}. Go on? [y/N] ")?;
-        let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
-        ensure!(
-            ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()),
-            "nothing was purged; answer y, or pass --yes"
-        );
+        ensure!(output::is_answer_yes().await?, "nothing was purged; answer y, or pass --yes");
     }
     // What died while the question was open has not been agreed to.
     Ok(filter.older_than(counted.elapsed()))

@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Context, Result, ensure};
-use stream_runtime::__private::view::{escaped, headers};
+use stream_runtime::__private::view::{escaped, headers, is_redacted};
 use stream_runtime::Entry;
 
 use crate::output::Output;
@@ -20,6 +20,7 @@ pub(crate) fn show(entry: &Entry, out: Output) -> Result<()> {
 pub(crate) fn print_raw(entry: &Entry, field: &str) -> Result<()> {
     let names = || Vec::from_iter(entry.fields().take(30).map(|(name, _)| escaped(name))).join(", ");
     let value = entry.get(field).with_context(|| format!("it has no field {field:?}; it has {}", names()))?;
+    ensure!(!is_redacted(entry, value), "that value is redacted; add --reveal");
     ensure!(!io::stdout().is_terminal(), "raw bytes can drive a terminal; send them to a file or a pipe");
     Ok(io::stdout().write_all(value).and_then(|()| io::stdout().flush())?)
 }

@@ -7,8 +7,8 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use encoding_rs::UTF_8;
 use serde::Deserialize;
-use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
+use stream_runtime::__private::view::members;
 use stream_runtime::Message;
 
 /// What `dead export` and `tail --json` say about an entry, beside the entry itself.
@@ -30,21 +30,6 @@ struct Exported {
 #[serde(deny_unknown_fields)]
 struct Binary {
     hex: String,
-}
-
-/// The members of an object as they are written: in order, and with any that are repeated.
-struct Members;
-
-impl<'de> Visitor<'de> for Members {
-    type Value = Vec<(String, &'de RawValue)>;
-
-    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<Self::Value, A::Error> {
-        std::iter::from_fn(|| object.next_entry().transpose()).collect()
-    }
 }
 
 /// A string stands for its text. Any other JSON stays as it was written, so that a number keeps its digits.
@@ -72,7 +57,7 @@ fn pairs(value: &RawValue) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {
         );
         Ok((name, bytes(value)?))
     };
-    if let Ok(members) = serde_json::Deserializer::from_str(value.get()).deserialize_map(Members) {
+    if let Some(members) = members(value.get()) {
         return members.into_iter().map(|(name, value)| pair(name.into_bytes(), value)).collect();
     }
     let list: Vec<(&RawValue, &RawValue)> = serde_json::from_str(value.get())
@@ -85,6 +70,7 @@ fn line(object: &RawValue) -> Result<Line> {
     let keys: BTreeMap<String, &RawValue> =
         serde_json::from_str(object.get()).ok().context("write each entry as an object, with no list around them")?;
     let Exported { fields, headers, event_id, partition } = serde_json::from_str(object.get())?;
+    ensure!(!keys.contains_key("redacted"), "it has redacted values; export it again with --reveal");
     let is_known =
         |key: &str| ["fields", "headers", "event_id", "partition"].contains(&key) || ABOUT_THE_ENTRY.contains(&key);
     if let Some(key) = keys.keys().find(|key| !is_known(key)) {

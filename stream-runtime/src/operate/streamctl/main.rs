@@ -5,6 +5,7 @@ mod arguments;
 mod dead;
 mod entry;
 mod entry_file;
+mod find;
 mod key;
 mod output;
 mod pending;
@@ -56,8 +57,12 @@ fn fail(message: &str) -> ExitCode {
 }
 
 /// Returns whether all is well.
-async fn run(Arguments { connection, json, command }: Arguments) -> Result<bool> {
-    let (out, connect) = (Output::new(json), async || anyhow::Ok(Admin::connect(connection.options()?).await?));
+async fn run(Arguments { connection, json, reveal, command }: Arguments) -> Result<bool> {
+    let out = Output::new(json);
+    let connect = async || {
+        let admin = Admin::connect(connection.options()?).await?;
+        anyhow::Ok(if reveal { admin.reveal() } else { admin })
+    };
     let group = async |of: &arguments::Group| anyhow::Ok(connect().await?.group(&of.stream, &of.group).await?);
     match command {
         Command::Status { stream, watch: true, .. } => status::watch(&connect().await?, stream.as_deref(), out).await,
@@ -80,6 +85,12 @@ async fn run(Arguments { connection, json, command }: Arguments) -> Result<bool>
             Ok(all_due)
         }
         Command::Cancel { of, ids, only } => repair::cancel(&only.of(group(&of).await?)?, &ids, out).await,
+        Command::Find { wanted, limit } => find::find(&connect().await?, wanted, limit, out).await,
+        Command::Erase { wanted, yes } => find::erase(&connect().await?, wanted, yes, out).await,
+        Command::Backlog { of } => {
+            let backlog = connect().await?.backlog(&of.stream, &of.group).await?;
+            out.json_or_text(&serde_json::json!({ "backlog": backlog }), backlog).map(|()| true)
+        }
         Command::Tail(command) => tail::run(&connect().await?, command, out).await,
         Command::Publish(command) => {
             let options = connection.options()?;
@@ -87,7 +98,12 @@ async fn run(Arguments { connection, json, command }: Arguments) -> Result<bool>
                 .await
         }
         Command::Pause { of } => repair::set_paused(&group(&of).await?, true, out).await,
-        Command::Resume { of } => repair::set_paused(&group(&of).await?, false, out).await,
+        Command::Resume { of } => {
+            let admin = connect().await?;
+            repair::set_paused(&admin.group(&of.stream, &of.group).await?, false, out).await?;
+            repair::note_obstacle(&admin, &of).await;
+            Ok(true)
+        }
         Command::ClearLosses { of } => {
             group(&of).await?.clear_losses().await?;
             out.json_or_text(&serde_json::json!({ "done": true }), "Its losses are forgotten.").map(|()| true)
@@ -100,6 +116,7 @@ async fn run(Arguments { connection, json, command }: Arguments) -> Result<bool>
         Command::Dead(command) => {
             dead::run(&command.choice().only.of(group(&command.choice().of).await?)?, &command, out).await
         }
+        Command::Dashboard(_) if reveal => anyhow::bail!("the dashboard never shows redacted fields; remove --reveal"),
         Command::Dashboard(settings) => serve::serve(connect().await?, settings, out).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();

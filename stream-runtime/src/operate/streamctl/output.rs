@@ -137,6 +137,18 @@ pub(crate) fn print_note(text: &str) {
     _ = writeln!(io::stderr(), "{}", text.replace(is_unsafe, "\u{fffd}"));
 }
 
+/// Reads the answer to a question. Ctrl-C is a no.
+pub(crate) async fn is_answer_yes() -> Result<bool> {
+    let (answer, answered) = tokio::sync::oneshot::channel();
+    // A thread of the runtime's own would keep the program alive until a line comes.
+    std::thread::spawn(move || answer.send(io::stdin().lines().next().transpose()));
+    let line = tokio::select! {
+        line = answered => line??,
+        _ = tokio::signal::ctrl_c() => None,
+    };
+    Ok(["y", "yes"].contains(&line.unwrap_or_default().trim().to_lowercase().as_str()))
+}
+
 /// Shown only on a terminal.
 pub(crate) fn progress() -> ProgressBar {
     let style = ProgressStyle::with_template("{spinner} {msg}").unwrap_or_else(|_| ProgressStyle::default_spinner());

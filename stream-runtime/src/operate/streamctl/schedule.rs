@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use serde_json::json;
-use stream_runtime::__private::view::{add_to_json, message_due as due, utc};
+use stream_runtime::__private::view::{add_to_json, escaped, message_due as due, obstacle_to_tick, utc};
 use stream_runtime::admin::{Admin, ScheduleAdmin, ScheduledMessage};
 
 use crate::entry;
@@ -49,6 +49,8 @@ pub(crate) enum Cron {
     List,
     /// Add a tick now, beside the cron's own
     Fire { stream: String },
+    /// Forget one whose handler is gone from the code
+    Remove { stream: String },
 }
 
 impl Stream {
@@ -86,7 +88,13 @@ async fn list(schedule: &ScheduleAdmin, limit: usize, out: Output) -> Result<boo
 
 async fn show(schedule: &ScheduleAdmin, key: &str, out: Output) -> Result<bool> {
     let Some((message, fields)) = schedule.get(key).await? else {
-        return out.json_or_text(&json!({ "message": null }), MISSING).map(|()| false);
+        let keys = Vec::from_iter(schedule.keys_containing(key).await?.into_iter().map(|(key, _)| escaped(key)));
+        let text = if keys.is_empty() {
+            MISSING.to_owned()
+        } else {
+            format!("No key is exactly that. These hold it:\n{}", keys.join("\n"))
+        };
+        return out.json_or_text(&json!({ "message": null }), text).map(|()| false);
     };
     if out.json {
         let mut json = json!(message);
@@ -101,7 +109,13 @@ async fn show(schedule: &ScheduleAdmin, key: &str, out: Output) -> Result<bool> 
 pub(crate) async fn cron(admin: &Admin, command: Cron, out: Output) -> Result<bool> {
     if let Cron::Fire { stream } = command {
         let id = admin.fire_cron(&stream).await?;
+        obstacle_to_tick(admin, &stream)
+            .await
+            .inspect(|obstacle| crate::output::print_note(&format!("note: {obstacle}")));
         return out.json_or_text(&json!({ "id": id }), format_args!("The tick is the entry {id}.")).map(|()| true);
+    } else if let Cron::Remove { stream } = command {
+        admin.remove_cron(&stream).await?;
+        return out.json_or_text(&json!({ "done": true }), "The cron is forgotten.").map(|()| true);
     }
     let crons =
         Vec::from_iter(admin.overview().await?.streams.into_iter().filter_map(|it| Some((it.stream, it.cron?))));

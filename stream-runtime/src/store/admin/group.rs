@@ -44,6 +44,17 @@ pub(crate) struct GroupFacts {
     pub(crate) wrong_types: Vec<String>,
     /// Whether [`GroupStore::inspect_gate`] has anything to find.
     pub(crate) has_gate_keys: bool,
+    /// How many entries of the room are due, have a turn, or have outlived their lease.
+    pub(crate) runnable: u64,
+    /// How many of the latest entries that have run wait after a failure, and how many were looked at.
+    pub(crate) failing: (u64, u64),
+    /// The oldest entry that a live worker has read and not settled.
+    pub(crate) oldest_held: Option<EntryId>,
+    /// How many unread entries were erased, and the id below the stream's first entry after that.
+    pub(crate) erased: (u64, Option<EntryId>),
+    /// As its last worker had them. They are empty if it had none, and `None` if it was of an earlier version.
+    pub(crate) rate: Option<String>,
+    pub(crate) cron: Option<String>,
 }
 
 pub(crate) struct ConsumerFacts {
@@ -88,13 +99,14 @@ replies! {
     RoomRecord { deliveries, owner, cause, lane, failures, due_in }
     GroupFacts {
         dead, idle, paused, known, owner, consumers, pending, waiting, set_aside, sleeping, leased, oldest_pending, deleted,
-        lost_unread, lost_pending, replaying, wrong_types, has_staged_outputs, has_gate_keys
+        lost_unread, lost_pending, replaying, wrong_types, has_staged_outputs, has_gate_keys,
+        runnable, failing, oldest_held, erased, rate, cron
     }
 }
 
 scripts! { impl GroupStore;
     fn read_group(sample: usize, default_dead: &str) -> GroupFacts
-        = "admin/inspect_group" with pending, room, terms [paused, ownership, staged, old_replays, progress, throttle, gate, breaker, lanes];
+        = "admin/inspect_group" with pending, room, terms [paused, ownership, staged, old_replays, progress, key_states, key_limits, throttle, gate, breaker, lanes];
     fn read_gate() -> (Option<String>, Option<String>, bool) = "admin/inspect_gate" [gate, breaker];
     pub(crate) fn records(entries: &[EntryRef]) -> Vec<Option<RoomRecord>> = "admin/read_records" with pending, room [old_failures];
     /// Returns the word that says what it has done.
@@ -148,7 +160,7 @@ impl GroupStore {
     }
 
     pub(crate) async fn clear_losses(&self) -> Result<()> {
-        self.ask(command!("DEL", &self.keys.losses)).await
+        self.ask(command!("HDEL", &self.keys.losses, "unread", "pending")).await
     }
 
     pub(crate) async fn set_paused(&self, paused: bool) -> Result<()> {

@@ -1,11 +1,11 @@
 //! A dead-letter stream.
 
-use crate::entry::EntryId;
+use crate::entry::{DeadLetter, EntryId};
 use crate::store::Result;
 use crate::store::group::GroupStore;
 use crate::store::keys::StreamKeys;
 use crate::store::reply::{command, replies};
-use crate::store::script::{Key, scripts};
+use crate::store::script::{Key, Packed, pack, scripts};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum LetterAction {
@@ -26,7 +26,7 @@ pub(crate) struct Removed {
 replies!(Removed { taken, spared, held_by });
 
 scripts! { impl GroupStore;
-    fn take_letters(cursors: Key<String>,  action: &str, is_forced: bool, letters: &[EntryId])
+    fn take_letters(cursors: Key<String>,  action: &str, is_forced: bool, letters: &[(EntryId, Option<Packed>)])
         -> Removed = "admin/remove_letters" with pending, room, progress [dead];
 }
 
@@ -51,7 +51,24 @@ impl GroupStore {
         action: LetterAction,
         is_forced: bool,
     ) -> Result<Removed> {
+        let letters = Vec::from_iter(letters.iter().map(|id| (*id, None)));
+        self.remove_corrected_letters(&letters, action, is_forced).await
+    }
+
+    /// The same. A replay takes a letter that is given in place of the stored one.
+    pub(crate) async fn remove_corrected_letters(
+        &self,
+        letters: &[(EntryId, Option<DeadLetter>)],
+        action: LetterAction,
+        is_forced: bool,
+    ) -> Result<Removed> {
+        let packed = |letter: &DeadLetter| {
+            let mut items = Vec::new();
+            letter.write(|name, value| items.extend([name.to_vec(), value.to_vec()]));
+            pack(items.iter().map(Vec::as_slice), letter.entry.size())
+        };
+        let letters = Vec::from_iter(letters.iter().map(|(id, corrected)| (*id, corrected.as_ref().map(packed))));
         let word = ["replay", "purge", "count"][action as usize];
-        self.take_letters(Key(StreamKeys::new(&self.keys.dead).cursors), word, is_forced, letters).await
+        self.take_letters(Key(StreamKeys::new(&self.keys.dead).cursors), word, is_forced, &letters).await
     }
 }

@@ -1,5 +1,6 @@
 //! What operating tools ask of Redis. No reply here grows with a stream's length.
 
+mod erasure;
 mod figures;
 mod group;
 mod keys;
@@ -8,7 +9,7 @@ mod ranges;
 mod servers;
 mod stream;
 
-pub(crate) use self::figures::{Figures, Survey};
+pub(crate) use self::figures::{FOREIGN_SILENCE, Figures, Survey};
 pub(crate) use self::group::{BUSIEST_KEYS, GateFacts, GroupFacts, RoomRecord};
 pub use self::keys::{KeyCount, KeyWait};
 pub(crate) use self::letters::{LetterAction, Removed};

@@ -104,12 +104,12 @@ impl Store {
     }
 
     async fn search(&self, node: &Address, most: usize, found: &mut FoundStreams) -> Result<()> {
-        // Messages may be scheduled for a stream that does not exist yet.
-        for (kind, pattern) in [("stream", None), ("zset", Some(("MATCH", format!("*{SCHEDULED}"))))] {
+        // A stream that does not exist yet may have scheduled messages or a cron.
+        for (kind, pattern) in [(Some(("TYPE", "stream")), None), (None, Some(("MATCH", format!("*{SCHEDULED}*"))))] {
             let mut position = Some(0);
             while let Some(from) = position {
                 let [next, keys] =
-                    self.ask_node(node, command!("SCAN", from, "COUNT", 2000, &pattern, "TYPE", kind)).await?.parts();
+                    self.ask_node(node, command!("SCAN", from, "COUNT", 2000, &pattern, kind)).await?.parts();
                 for key in keys.items().filter_map(Reply::read::<bytes::Bytes>) {
                     if let Ok(name) = str::from_utf8(&key) {
                         let stream = if pattern.is_some() { ScheduleKeys::stream_of(name) } else { Some(name) };

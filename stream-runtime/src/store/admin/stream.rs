@@ -1,5 +1,7 @@
 //! One stream: its bounds, what is unread, and safe retention.
 
+use std::iter::Chain;
+use std::slice::Iter;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -75,6 +77,11 @@ impl Trimmed {
 }
 
 impl StreamFacts {
+    /// Its groups, and then its cursors.
+    pub(crate) fn readers(&self) -> Chain<Iter<'_, GroupRow>, Iter<'_, GroupRow>> {
+        self.groups.iter().chain(&self.cursors)
+    }
+
     pub(crate) fn age(&self, id: EntryId) -> Duration {
         Duration::from_millis(self.now.saturating_sub(id.millis()))
     }

@@ -14,6 +14,8 @@ use crate::store::script::{List, arguments, scripts};
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum DedupeCheck {
     New,
+    /// It may run, and an earlier run has recorded steps.
+    HasSteps,
     Duplicate,
     /// Another entry holds its key. Ask again after this.
     Contested(Duration),
@@ -68,6 +70,7 @@ replies! {
     Ownership { epoch, wanted, last_owner_died, is_alone }
     DedupeCheck: |reply| Some(match reply.number::<i64>()? {
         0 => Self::New,
+        -2 => Self::HasSteps,
         ..0 => Self::Duplicate,
         wait => Self::Contested(Duration::from_millis(wait as u64)),
     });
@@ -84,7 +87,7 @@ type KeyAnswer = (usize, Option<EntryId>);
 scripts! {
     impl GroupStore;
     fn check_page_at_once(entries: List<'_, EntryRef>, keys: &[IdempotencyKey<'_>]) -> Vec<DedupeCheck>
-        = "group/check_duplicates" with pending, room, old_records, dedupe, holders;
+        = "group/check_duplicates" with pending, room, old_records, dedupe, holders [progress];
     fn read_successes(keys: &[IdempotencyKey<'_>]) -> Vec<Option<()>> = "dedupe/have_succeeded" with old_records, dedupe;
     fn write_successes(keys: &[IdempotencyKey<'_>]) -> () = "dedupe/record_successes" with old_records, dedupe;
     fn forget_page(window: Option<Duration>) -> bool = "dedupe/forget_successes" [successes, info];

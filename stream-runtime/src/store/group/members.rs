@@ -55,8 +55,9 @@ pub(in crate::store) struct Settings<'a>(pub(in crate::store) &'a GroupStore);
 
 impl<S> Argument<S> for Settings<'_> {
     fn add_to(&self, call: &mut Call, _: &S) {
-        let GroupStore { keys, terms, .. } = self.0;
+        let GroupStore { keys, terms, notes, .. } = self.0;
         call.arg(("format", 2))
+            .arg(&notes[..])
             .arg(terms.dedupe.map(|window| ("dedupe", millis(window))))
             .arg(terms.has_leases.then(|| ("dead", &keys.dead, "idle", millis(terms.idle))));
     }

@@ -103,6 +103,8 @@ pub(crate) struct GroupStore {
     pub(crate) store: Store,
     pub(crate) keys: Arc<Keys>,
     pub(crate) terms: Terms,
+    /// What operating tools are to know of the handler, as names and values. An empty value stands for none.
+    pub(crate) notes: Arc<[(&'static str, String)]>,
     names: Arc<[String; 2]>,
     /// A bit for each key that the last poll has found.
     pub(super) polled_keys: Arc<AtomicU16>,
@@ -111,7 +113,7 @@ pub(crate) struct GroupStore {
 impl GroupStore {
     pub(crate) fn new(store: Store, keys: Keys, process: &str, terms: Terms) -> Self {
         let names = Arc::new([process.to_owned(), format!("{process}{RECOVERY}")]);
-        Self { store, keys: Arc::new(keys), terms, names, polled_keys: Arc::default() }
+        Self { store, keys: Arc::new(keys), terms, notes: Arc::default(), names, polled_keys: Arc::default() }
     }
 
     /// For one who holds no entries.

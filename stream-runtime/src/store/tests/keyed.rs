@@ -25,7 +25,7 @@ fn one_entry_holds_an_idempotency_key_and_the_others_wait_for_it_or_are_duplicat
         .into_iter()
         .map(|it| match it {
             DedupeCheck::Duplicate => -1,
-            DedupeCheck::New => 0,
+            DedupeCheck::New | DedupeCheck::HasSteps => 0,
             DedupeCheck::Contested(wait) => wait.as_millis() as i64,
         });
     assert_eq!(Vec::from_iter(waits), [-1, 0, 200, 0, 0, 5000]);
@@ -42,7 +42,7 @@ fn one_key_at_a_time_the_same_entries_hold_wait_or_are_duplicates() {
     let verdicts =
         keys.map(|(entry_ref, key)| match rig.go(rig.on_terms(DEDUPING).check_duplicate_stepwise(entry_ref, key)) {
             DedupeCheck::Duplicate => "duplicate",
-            DedupeCheck::New => "runs",
+            DedupeCheck::New | DedupeCheck::HasSteps => "runs",
             DedupeCheck::Contested(_) => "waits",
         });
     assert_eq!(Vec::from_iter(verdicts), ["duplicate", "runs", "waits", "runs", "runs", "waits"]);

@@ -12,6 +12,7 @@ use super::line::{Admitted, Line, Share};
 use crate::consume::drive::outage::until_ok;
 use crate::handler::Handler;
 use crate::options::Limit;
+use crate::options::Rate;
 use crate::store::{LimitKeys, Reservation, Store};
 use crate::support::lock;
 
@@ -19,6 +20,7 @@ type Waiter = oneshot::Sender<Pass>;
 
 pub(crate) struct Limiter {
     line: Mutex<Line<Waiter>>,
+    pub(crate) rate: Option<Rate>,
     rate_key: String,
     /// Only a named limit has one.
     pub(super) throttle_key: Option<String>,
@@ -60,6 +62,7 @@ impl Limiter {
         let (line, began_waiting_for_rate) = (Mutex::new(Line::new(limit)), Notify::new());
         Arc::new(Self {
             line,
+            rate: limit.rate,
             rate_key,
             throttle_key,
             began_waiting_for_rate,

@@ -14,7 +14,9 @@ use crate::store::{Lease, Result, SCRIPT_BYTES, SCRIPT_PAGE};
 pub(super) async fn open(Partition { store, stream, steps, .. }: &Partition, job: &Job) -> Result<Arc<Session>> {
     let (entry_ref, lease) = (job.id.entry_ref, job.lease);
     let (time, records) = match lease {
-        Lease::FIRST => (stream.server_time().await?, Vec::new()),
+        Lease::FIRST if job.keys.as_ref().is_some_and(|keys| !keys.has_steps) => {
+            (stream.server_time().await?, Vec::new())
+        }
         _ => store.load_steps(entry_ref, Some(lease)).await?,
     };
     let (idempotency_key, clock) = (job.idempotency_key().unwrap_or_default().into(), (Instant::now(), time));

@@ -1,8 +1,9 @@
 // @ts-check
-// Small helps on every page: its scroll position, copying a value, and forms. The pages work without them.
+// Small helps on every page: its scroll position and focus, copying a value, and forms. The pages work without them.
 
 const url = new URL(location.href);
-const isReturn = url.hash === "#back" || url.searchParams.has("done");
+export const isAfterAction = url.searchParams.has("done");
+const isReturn = url.hash === "#back" || isAfterAction;
 
 /** Names a view, whatever the order of its parameters. @returns {string} */
 function view() {
@@ -11,20 +12,35 @@ function view() {
   return url.pathname + JSON.stringify(parameters.filter(([name, value]) => value && name !== "done").sort());
 }
 
-addEventListener("pagehide", () => sessionStorage.setItem(view(), String(scrollY)));
-if (isReturn) {
-  scrollTo(0, Number(sessionStorage.getItem(view())));
-  // The result of an action is shown once, and is no part of a URL to share.
-  const shared = new URL(url);
-  shared.searchParams.delete("done");
-  history.replaceState(null, "", shared.pathname + shared.search);
-}
-
 /** Shows the buttons that need this script. @returns {void} */
 export function showButtons() {
   document.querySelectorAll("button[hidden]").forEach((button) => button.removeAttribute("hidden"));
 }
 showButtons();
+
+/** @type {() => HTMLElement[]} */
+const controls = () => Array.from(document.querySelectorAll("main :is(a, button:enabled, input[type=checkbox])"));
+/** @type {(control: Element | null) => string} */
+const labelOf = (control) => control?.getAttribute("aria-label") ?? control?.textContent ?? "";
+
+let focus = { label: "", place: -1 };
+document.addEventListener("focusin", ({ target }) => {
+  if (target instanceof HTMLElement) focus = { label: labelOf(target), place: controls().indexOf(target) };
+});
+addEventListener("pagehide", () => sessionStorage.setItem(view(), JSON.stringify({ top: scrollY, ...focus })));
+
+if (isReturn) {
+  const { top = 0, label = "", place = -1 } = JSON.parse(sessionStorage.getItem(view()) ?? "{}");
+  scrollTo(0, top);
+  // The control may have gone with its row, and then the one in its place gets the focus.
+  const all = controls();
+  const nearest = Array.from(all).sort((a, b) => Math.abs(all.indexOf(a) - place) - Math.abs(all.indexOf(b) - place));
+  if (place >= 0) (nearest.find((it) => labelOf(it) === label) ?? nearest[0])?.focus({ preventScroll: true });
+  // The result of an action is shown once, and is no part of a URL to share.
+  const shared = new URL(url);
+  shared.searchParams.delete("done");
+  history.replaceState(null, "", shared.pathname + shared.search);
+}
 
 /** @param {string} text @returns {Promise<void>} */
 async function writeToClipboard(text) {
@@ -50,28 +66,17 @@ document.addEventListener("click", async ({ target: button }) => {
     button.setAttribute("aria-live", "polite");
     button.textContent = await copy(button.dataset.copy).then(() => "Copied", () => "Not copied; download it");
   } else if (button.hasAttribute("data-dismiss")) {
+    button.closest("[data-follow]")?.removeAttribute("data-follow");
     button.parentElement?.remove();
-  } else if (button.hasAttribute("data-select-all")) {
-    const ticks = Array.from(document.querySelectorAll("input")).filter((input) => input.name === "letter");
-    const selects = ticks.some((tick) => !tick.checked);
-    ticks.forEach((tick) => (tick.checked = selects));
   }
 });
 
 // In a search field Enter searches, and Shift and Enter begin a new line.
 document.addEventListener("keydown", (event) => {
-  if (event.target instanceof HTMLTextAreaElement && event.key === "Enter" && !event.shiftKey && !event.isComposing) {
+  if (event.target instanceof HTMLTextAreaElement && event.target.form?.role === "search" && event.key === "Enter" && !event.shiftKey && !event.isComposing) {
     event.preventDefault();
     event.target.form?.requestSubmit();
   }
-});
-
-// A double click must not add two ticks.
-let lastSubmit = -Infinity;
-document.addEventListener("submit", (event) => {
-  if (!(event.target instanceof HTMLFormElement) || !event.target.hasAttribute("data-once")) return;
-  if (event.timeStamp - lastSubmit < 3000) event.preventDefault();
-  else lastSubmit = event.timeStamp;
 });
 
 // "All that match" means the search that the page was made for, so it waits while the search form says something else.

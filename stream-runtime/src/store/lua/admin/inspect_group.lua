@@ -1,5 +1,6 @@
 -- Reads what a group keeps beside its stream, and checks a sample of its oldest pending entries.
 local paused, ownership, staged, old_replays, progress = key(), key(), key(), key(), key()
+local key_states, key_limits = key(), key()
 local sample, default_dead = number(), argument()
 
 -- A key of another type reads as missing, and is named in the reply.
@@ -15,10 +16,14 @@ local function count(from, to)
   return read('ZCOUNT', times, from, to) or 0
 end
 
-local consumers, rows = {}, redis.pcall('XINFO', 'CONSUMERS', main, group)
+local consumers, oldest_held, rows = {}, false, redis.pcall('XINFO', 'CONSUMERS', main, group)
 for _, row in ipairs(is_error(rows) and {} or rows) do
   local consumer = as_table(row)
-  append(consumers, { consumer.name, consumer.pending, math.max(consumer.idle, 0), (idle_of(consumer.name, 0)) })
+  local lease = idle_of(consumer.name, 0)
+  append(consumers, { consumer.name, consumer.pending, math.max(consumer.idle, 0), lease })
+  local is_at_work = consumer.pending > 0 and consumer.name ~= WAITING and consumer.idle < lease and #consumers <= 200
+  local first = is_at_work and pending_between('-', '+', 1, consumer.name)[1]
+  if first and (not oldest_held or is_before(first[1], oldest_held)) then oldest_held = first[1] end
 end
 
 local summary, deleted, bytes = redis.pcall('XPENDING', main, group), 0, 0
@@ -64,7 +69,25 @@ end
 local markers, in_room = holder_counts()[WAITING] or 0, count('-inf', '+inf')
 local leased, set_aside = count(LEASED, TURN - 1), count(TURN, BEHIND_KEY - 1) + count('-inf', -1)
 local replaying = (read('XLEN', old_replays) or 0) + (read('ZLEXCOUNT', unlisted, '[r', '+') or 0)
-local recorded, lost = read('HMGET', info, 'dead', 'idle') or {}, read('HMGET', losses, 'unread', 'pending') or {}
+local recorded = read('HMGET', info, 'dead', 'idle', 'rate', 'cron') or {}
+local lost = read('HMGET', losses, 'unread', 'pending', 'erased', 'erased_edge') or {}
+
+-- Under limits for each key, only the first entry of a lane is known to have room.
+local parked = count(SET_ASIDE + 1, BEHIND_KEY - 1)
+local has_key_limits = parked > 0 or redis.call('EXISTS', slots, key_states, key_limits) > 0
+local turns = has_key_limits and count(TURN, SET_ASIDE - 1) + count(SET_ASIDE + 1, SET_ASIDE + now()) or set_aside
+local runnable = count(0, now()) + count(DUE, DUE + now()) + count(LEASED, LEASED + now()) + turns
+
+-- Of the latest entries that the group has read, one that is still on its first run says nothing yet.
+local failed, judged, latest = 0, 0, in_room > 0 and (group_info(main, group) or {})['last-delivered-id']
+for _ = 1, latest and 40 or 0 do
+  local entry = bytes < 8388608 and judged < 20 and redis.call('XREVRANGE', main, latest, '-', 'COUNT', 1)[1]
+  if not entry then break end
+  local failures = select(6, open_record((read('HMGET', records, entry[1]) or {})[1]))
+  local has_failed = (tonumber(failures:match('^%d+')) or 0) > 0
+  if has_failed or not pending(entry[1]) then judged = judged + 1 end
+  failed, bytes, latest = failed + (has_failed and 1 or 0), bytes + size_of(entry), '(' .. entry[1]
+end
 local owner = (read('HMGET', ownership, 'owner') or {})[1]
 read('HLEN', records)
 read('HLEN', copies)
@@ -89,4 +112,10 @@ return {
   wrong_types,
   read('ZCARD', staged) or 0,
   redis.call('EXISTS', unpack(remaining_keys())),
+  runnable,
+  { failed, judged },
+  oldest_held,
+  { lost[3] or 0, lost[4] or false },
+  recorded[3] or false,
+  recorded[4] or false,
 }

@@ -27,9 +27,10 @@ local function is_needed(id)
 end
 
 -- A replayed letter waits in the room like any other entry, under the id that it had as a letter.
-local function replay(id)
+local function replay(id, corrected)
   local stored = redis.call('XRANGE', dead, id, id)[1]
-  if stored then revive_progress(id, enter_unlisted('replay:' .. id, DUE + now(), 'replay', '', pack(stored[2]))) end
+  local copy = stored and (corrected ~= '' and corrected or pack(stored[2]))
+  if copy then revive_progress(id, enter_unlisted('replay:' .. id, DUE + now(), 'replay', '', copy)) end
 end
 
 -- A script does not roll back, so a key of the wrong type has to fail before a letter is copied.
@@ -38,11 +39,11 @@ if action == 'replay' then
   redis.call('ZSCORE', unlisted, '')
 end
 while has_more_arguments() do
-  local id = argument()
+  local id, corrected = argument(), argument()
   if is_needed(id) then
     spared = spared + 1
   else
-    if action == 'replay' then replay(id) end
+    if action == 'replay' then replay(id, corrected) end
     if action == 'purge' then drop_dead_progress(id) end
     taken = taken + (action == 'count' and 1 or redis.call('XDEL', dead, id))
   end

@@ -9,6 +9,11 @@ local gaps, halts_at, only_holes, at = key(), argument(), number() == 1, positio
 local stored = redis.call('HMGET', ownership, 'read', 'removed', 'uncounted_since')
 local read, gap = tonumber(stored[1]), false
 
+local erased, erased_last, erased_edge = unpack(redis.call('HMGET', losses, 'erased', 'erased_last', 'erased_edge'))
+local function without_erased(lost)
+  return lost and erased and math.max(0, lost - erased) or lost
+end
+
 local function reply(following)
   return { gap, 0, position(), tonumber(redis.call('HGET', ownership, 'read')) or false, following or false }
 end
@@ -34,7 +39,7 @@ local stream = bounds()
 local edge = stream.first and previous(stream.first) or stream.last
 if is_before(at, edge) then
   if only_holes then return reply() end
-  local lost = read and stream.removed and stream.removed - read
+  local lost = erased_edge == edge and 0 or without_erased(read and stream.removed and stream.removed - read)
   -- An XDEL counts as removed too, wherever it struck.
   local counted = lost and lost > 0 and not stream.deleted
   -- Redis 6.2 cannot tell a new stream from a trimmed one.
@@ -44,13 +49,15 @@ if is_before(at, edge) then
   end
   redis.call('HDEL', ownership, 'uncounted_since')
   move(edge, stream.removed or '')
+  forget_erased()
   return reply(stream.entry)
 end
 
 -- A new hole means that more has been removed than at the last count.
 if stream.removed and stream.removed ~= tonumber(stored[2]) then
   local passed = count_passed(stream, at, read)
-  local lost = passed and read and passed - read
+  local lost = without_erased(passed and read and passed - read)
+  if not lost and erased_last and not is_before(erased_last, at) then lost = 0 end
   local is_certain = lost and lost > 0 and not stream.deleted
   local is_possible = not only_holes and is_a_group_ahead and stream.removed > 0 and (lost or 1) > 0 and at ~= edge
   -- Counting tells how many are missing, but not where they end.
@@ -59,6 +66,7 @@ if stream.removed and stream.removed ~= tonumber(stored[2]) then
   end
   if passed then
     redis.call('HSET', ownership, 'read', passed, 'removed', stream.removed)
+    forget_erased()
     redis.call('HDEL', ownership, 'uncounted_since')
   else
     redis.call('HSETNX', ownership, 'uncounted_since', at)

@@ -1,8 +1,12 @@
 -- Lets each entry hold its idempotency key, unless that key has succeeded or another unsettled entry holds it.
--- Returns for each entry 0 if it may run, -1 if its key has succeeded, or else how many ms to wait for the holder.
+-- Returns for each entry 0 if it may run, -2 if it may and has steps, -1 if its key has succeeded, or else how many ms
+-- to wait for the holder.
+local progress = key()
 local refs, keys, verdicts, taken, writes = list(), remaining(), {}, {}, {}
 local done, fields = have_succeeded(keys), holder_fields(keys)
 local held = redis.call('EXISTS', holders) == 1 and call_for(fields, { 'HMGET', holders }) or {}
+
+local headers = redis.call('EXISTS', progress) == 1 and call_for(refs, { 'HMGET', progress }) or {}
 
 -- Very many copies may ask about one holder, so it is looked up once.
 local waits = {}
@@ -27,7 +31,7 @@ for at = 1, #refs do
     verdicts[at] = wait_for(holder)
   else
     local last = #writes
-    verdicts[at], taken[field], writes[last + 1], writes[last + 2] = 0, ref, field, ref
+    verdicts[at], taken[field], writes[last + 1], writes[last + 2] = headers[at] and -2 or 0, ref, field, ref
   end
 end
 pass_memory_limit()

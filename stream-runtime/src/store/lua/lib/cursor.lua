@@ -19,7 +19,7 @@ end
 local function bounds()
   if redis.call('EXISTS', main) == 0 then return { last = '0-0', added = 0, removed = 0 } end
   local stream = as_table(redis.call('XINFO', 'STREAM', main))
-  local first, added = stream['first-entry'], stream['entries-added']
+  local first, added, last_deleted = stream['first-entry'], stream['entries-added'], stream['max-deleted-entry-id']
   return {
     entry = first,
     first = first and first[1],
@@ -27,7 +27,7 @@ local function bounds()
     length = stream.length,
     added = added,
     removed = added and added - stream.length,
-    deleted = stream['max-deleted-entry-id'] ~= '0-0',
+    deleted = last_deleted ~= '0-0' and last_deleted ~= redis.call('HMGET', losses, 'erased_last')[1],
   }
 end
 
@@ -58,10 +58,16 @@ local function count_passed(stream, id, expected)
   return behind and stream.removed + behind
 end
 
+-- For when the cursor's count has come to include the entries that an operator has erased.
+local function forget_erased()
+  if redis.call('HEXISTS', losses, 'erased') == 1 then redis.call('HSET', losses, 'erased', 0) end
+end
+
 -- Puts the cursor after an id or '$'. Entries that were trimmed before now do not count as a gap.
 local function place_cursor(id)
   local stream = bounds()
   redis.call('HDEL', ownership, 'removed', 'uncounted_since')
+  forget_erased()
   if stream.first and id ~= '$' and is_before(id, stream.first) then
     move(previous(stream.first), stream.removed or '')
   elseif id == '$' or id == stream.last or (not stream.first and is_before(id, stream.last)) then

@@ -13,6 +13,19 @@ for _, row in ipairs(redis.call('XINFO', 'GROUPS', stream)) do
     position, read, lag = field(row, 'last-delivered-id'), field(row, 'entries-read'), field(row, 'lag')
   end
 end
+-- Redis counts what an operator has erased among what is removed, and may lose count as the group passes over it.
+local stored = redis.pcall('HMGET', losses, 'erased', 'erased_last')
+local erased = tonumber(stored[1]) or 0
+if erased > 0 and position and not is_before(position, stored[2]) then
+  local info = redis.call('XINFO', 'STREAM', stream)
+  if position == field(info, 'last-generated-id') then
+    local added = field(info, 'entries-added')
+    if added then redis.call('XGROUP', 'SETID', stream, group, position, 'ENTRIESREAD', added) end
+    redis.call('HDEL', losses, 'erased')
+    return 0
+  end
+end
+
 -- XINFO STREAM copies two entries, so it is spared while the group's last entry is still there.
 if not read or (lag and lag < redis.call('XLEN', stream)) then return 0 end
 local info = redis.call('XINFO', 'STREAM', stream)
@@ -22,5 +35,7 @@ if removed <= read or not is_before(position, edge) then return 0 end
 
 -- This write also lets the HINCRBY pass the memory limit.
 redis.call('XGROUP', 'SETID', stream, group, edge, 'ENTRIESREAD', removed)
-redis.call('HINCRBY', losses, 'unread', removed - read)
-return removed - read
+local lost = math.max(0, removed - read - erased)
+if erased > 0 then redis.call('HDEL', losses, 'erased') end
+if lost > 0 then redis.call('HINCRBY', losses, 'unread', lost) end
+return lost

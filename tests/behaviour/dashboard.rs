@@ -102,7 +102,7 @@ fn names_fields_and_errors_stay_text_and_any_name_works_in_a_link() {
 fn letters_are_paged_filtered_and_said_to_be_a_sample_at_a_cost_that_does_not_grow() {
     let (few, many) = (with_letters(1000), with_letters(20_000));
     let ((_few, small), (_many, url)) = (serve(few.admin(), same), serve(many.admin(), same));
-    assert_has(get(&format!("{url}/dead?{OF}")), &["sample of 1000", ">500<"]);
+    assert_has(get(&format!("{url}/dead?{OF}")), &["sample of 1,000", ">500<"]);
     assert!(!get(&format!("{small}/dead?{OF}")).contains("sample"));
     let calls = |rig: &Rig| rig.info("cmdstat_xrevrange").split(',').next().unwrap().to_owned();
     assert_eq!(calls(&few), calls(&many));
@@ -113,9 +113,9 @@ fn letters_are_paged_filtered_and_said_to_be_a_sample_at_a_cost_that_does_not_gr
     }
     assert_eq!(rows, 500);
     let apply = |filter: &str| ask("POST", &format!("{url}/apply?{OF}&action=replay-all&{filter}"), &[], "").text;
-    assert_has(get(&format!("{url}/confirm?{OF}&action=replay-all&error=error+1")), &["Replay 10000 dead letters?"]);
+    assert_has(get(&format!("{url}/confirm?{OF}&action=replay-all&error=error+1")), &["Replay 10,000 dead letters?"]);
     ["reason=typo", "id=typo", "last=0_1-0"].iter().for_each(|filter| assert_has(apply(filter), &["Replayed 0"]));
-    assert_has(apply("error=error+1"), &["Replayed 10000"]);
+    assert_has(apply("error=error+1"), &["Replayed 10,000"]);
 }
 
 #[test]
@@ -169,9 +169,9 @@ fn the_question_counts_every_letter_that_matches_shows_some_and_no_other_goes() 
     (0..1200).for_each(|n| add_letter(&rig, 9000 + n, "another"));
     let (_site, url) = serve(rig.admin(), same);
     let question = get(&format!("{url}/confirm?{OF}&action=purge-all&error=error+1"));
-    assert_has(&question, &["Purge 1500 dead letters?", "<code>1-0</code>"]);
+    assert_has(&question, &["Purge 1,500 dead letters?", "<code>1-0</code>"]);
     add_letter(&rig, 99_999, "error 1");
-    assert_has(confirm(&url, &question), &["Purged 1500 dead letters"]);
+    assert_has(confirm(&url, &question), &["Purged 1,500 dead letters"]);
     assert_eq!(rig.count("XLEN {orders}:workers:dead"), 2701);
 
     let question = get(&format!("{url}/confirm?{OF}&action=purge&letter=0_1000000-1&letter=0_2000000-1"));

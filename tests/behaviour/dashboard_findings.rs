@@ -66,7 +66,7 @@ fn a_group_at_its_rate_and_a_throttled_one_say_why_and_what_helps() {
     let (_site, url) = serve(rig.admin(), same);
     until("it says so", || get(&format!("{url}/group?{OF}")).contains("wait for its rate of 5/s"));
     assert_eq!(rig.status().backlog, 1);
-    rig.run("SET {orders}:workers:throttle 1 PX 60000");
+    rig.run("HSET {orders}:workers:throttle until 9000000000000 length 60000");
     until("it says so", || get(&format!("{url}/group?{OF}")).contains("a handler has throttled it"));
 }
 

@@ -21,7 +21,7 @@ fn pending_entries_are_paged_by_state_and_one_opens_with_its_payload_and_whole_e
     let count = |state: &str| {
         let next = |page: &String| Some(get(&format!("{url}/{}", link(page, "rel=\"next\"")?)));
         let pages = std::iter::successors(Some(get(&format!("{url}/pending?{OF}&state={state}"))), next);
-        pages.map(|page| page.matches("<tr data-row").count()).sum::<usize>()
+        pages.map(|page| page.matches("<tr data-key").count()).sum::<usize>()
     };
     assert_eq!(["", "waiting", "deferred", "held", "set_aside"].map(count), [2371, 2300, 70, 1, 0]);
     assert_has(get(&format!("{url}/pending-entry?{OF}&id={}", deferred[69])), &[&error, "&#60;hello&#62;", "deferred"]);
@@ -40,8 +40,15 @@ fn a_group_with_thousands_waiting_or_with_a_lag_and_no_progress_is_not_healthy()
     let _worker = rig.worker("a", |options| options.retry(Fixed::new(3600 * SECOND)).concurrency(1));
     rig.add_many(0..1000, "fail 1");
     let admin = rig.admin();
-    let kinds =
-        || Vec::from_iter(block_on(admin.doctor()).unwrap().iter().filter(|it| it.group.is_some()).map(|it| it.kind));
+    let kinds = || {
+        Vec::from_iter(
+            block_on(admin.doctor())
+                .unwrap()
+                .iter()
+                .filter(|it| it.group.is_some() && it.kind != "failing")
+                .map(|it| it.kind),
+        )
+    };
     until("many wait", || kinds() == ["many_waiting"]);
     rig.add_many(1000..9000, &format!("gate {}", rig.gate("go")));
     until("it stands still", || kinds() == ["no_progress", "many_waiting"]);
@@ -99,7 +106,7 @@ fn a_streams_page_shows_its_newest_entries_and_steers_its_scheduled_messages_and
     let cancelled = post(action(&first_message(), "cancel"));
     assert!(cancelled.text.contains("Cancelled.") && cancelled.url.contains("at=20"));
     assert_has(post(action(&first_message(), "send")).text, &["Sent.", "cart=cart number 21"]);
-    assert_has(post(action(&page, "fire")).text, &["Fired.", "missed=0", "23, the next first"]);
+    assert_has(post(action(&page, "fire")).text, &["The tick is the entry", "missed=0", "23, the next first"]);
 }
 
 #[test]

@@ -70,10 +70,10 @@ fn a_long_replay_outlasts_a_proxy_that_times_out_and_a_repeated_request_joins_it
     front.cut();
 
     let again = ask("POST", &format!("{url}/{yes}"), &[], "");
-    assert_has(&again.text, &["Replaying 10000 dead letters", "Stop"]);
+    assert_has(&again.text, &["Replaying 10,000 dead letters", "Stop"]);
     assert_eq!(ask("POST", &format!("{url}/apply?{OF}&action=purge-all"), &[], "").status, 409);
     to_redis.set_speed(Duration::ZERO, None);
-    assert_has(finished(&again.url), &["Replayed 10000 dead letters", "has no live one"]);
+    assert_has(finished(&again.url), &["Replayed 10,000 dead letters", "has no live one"]);
     assert_eq!(rig.count("ZCARD {orders}:workers:unlisted"), 10_000);
 }
 
@@ -89,7 +89,7 @@ fn a_purge_that_fails_halfway_says_what_was_and_was_not_done() {
     rig.run("ACL SETUSER default -xdel");
     let (page, left) = (finished(&job), rig.count("XLEN {orders}:workers:dead"));
     assert_has(
-        page,
+        page.replace(',', ""),
         &[&format!("Purged {} dead letters", 10_000 - left), &format!("The other {left} were not"), "grant this user"],
     );
 }

@@ -1,6 +1,7 @@
 //! An operator finds an entry, corrects a letter, and asks for the backlog.
 
-use stream_runtime::admin::{EntryState::*, Found};
+use stream_runtime::admin::EntryState::{self, Dead, Done, DoneOrDead, Lost, Unread, Waiting};
+use stream_runtime::admin::Found;
 use stream_runtime_suite::web::{ask, get};
 
 use crate::dashboard::{OF, serve};
@@ -11,7 +12,7 @@ pub fn find(rig: &Rig, filter: Filter) -> Found {
     block_on(rig.admin().find("orders", &filter)).unwrap()
 }
 
-fn states(rig: &Rig, n: u64) -> Vec<stream_runtime::admin::EntryState> {
+fn states(rig: &Rig, n: u64) -> Vec<EntryState> {
     let found = find(rig, Filter::all().field("n", n.to_string()));
     found.matches.iter().flat_map(|it| &it.fates).map(|fate| fate.state).collect()
 }
@@ -23,7 +24,7 @@ fn each_match_has_its_state_in_every_group_also_once_only_a_copy_or_a_letter_hol
     let _worker = rig.worker("a", |options| options.retry(Fixed::new(HOUR)));
     let gate = format!("n 4 gate {}", rig.gate("never"));
     _ = ["n 1", "n 2 fail 1", "n 3 fail 1 how permanent", &gate, "n 11"].map(|fields| rig.add(fields));
-    let expected = [[Done, Unread], [Waiting, Unread], [Dead, Unread], [Running, Unread]];
+    let expected = [[Done, Unread], [Waiting, Unread], [Dead, Unread], [EntryState::Running, Unread]];
     until("each is in its state", || [1, 2, 3, 4].map(|n| states(&rig, n)) == expected);
     assert_has(
         at(&rig.server.url(), "find orders --field n=2"),

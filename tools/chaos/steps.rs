@@ -1,14 +1,13 @@
 //! The story of workflows, behind a producer that trims: no finished step runs again, each wait takes one branch, and each
 //! fan-out ends once with the right tally.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use stream_runtime::{
-    Admin, Builder, Children, Delivery, Error, Fixed, HandlerError, Options, Publisher, ResultExt, State, Steps,
-    stream_handler,
+    Admin, Builder, Children, Error, Fixed, HandlerError, Options, Publisher, ResultExt, State, Steps, stream_handler,
 };
 use stream_runtime_suite::Rig;
 use stream_runtime_suite::journal::{Journal, Note};
@@ -43,16 +42,10 @@ enum Seen {
     /// With the time at which its run began.
     Started(u64, String, Duration),
     Finished(u64, String, Duration),
-    Woke(u64),
 }
 
 #[stream_handler(stream = "orders", group = "workers", idempotency_key = "n", concurrency = 64)]
-async fn fulfil(
-    Order { n }: Order,
-    steps: Steps,
-    delivery: Delivery,
-    State(journal): State<Journal>,
-) -> Result<(), HandlerError> {
+async fn fulfil(Order { n }: Order, steps: Steps, State(journal): State<Journal>) -> Result<(), HandlerError> {
     let note = |seen: Seen| journal.note(Note::Line(format!("{MARK}{}", serde_json::to_string(&seen).unwrap())));
     let began = now();
     let run = async |name: String| {
@@ -67,9 +60,7 @@ async fn fulfil(
     };
     tokio::try_join!(run("left".into()), run("right".into()))?;
     steps.sleep("nap", ms(300)).await?;
-    if delivery.attempt() == 1 && now() - began < ms(300) {
-        note(Seen::Woke(n));
-    }
+
     let signal = steps.wait_for::<u64>("go", ms(1300)).await?;
     run(signal.map_or("timeout".into(), |value| format!("signal {value}"))).await?;
     if n % 20 == 0 {
@@ -122,8 +113,8 @@ pub fn run(plan: Plan) -> Vec<String> {
     let seen = storm.rig.journal.lines(MARK);
     let seen = Vec::from_iter(seen.iter().map(|line| serde_json::from_str(&line[MARK.len()..]).unwrap()));
     let [orders, parts] = groups();
-    let mut broken = repeated_steps(&seen);
-    broken.extend(wrong_outputs(outputs_in(&done), &confirmed, &seen, orders.lost_unread + orders.lost_pending));
+    let mut broken = wrong_outputs(outputs_in(&done), &confirmed, orders.lost_unread + orders.lost_pending);
+    broken.extend(repeated_steps(&seen));
     let fan_outs = failovers.raw("parts").count("XLEN parts") as u64 / CHILDREN;
     if !is_idle() || (orders.dead, parts.dead) != (0, fan_outs) {
         broken.push(format!("after {fan_outs} fan-outs the groups are {orders:?} and {parts:?}"));
@@ -154,14 +145,12 @@ fn outputs_in(done: &Raw) -> HashMap<u64, Vec<String>> {
     outputs
 }
 
-/// The trim may take an entry before it has first waited. That is a loss which the group must have on record.
+/// An entry whose wait has timed out has had a copy. The trim may take any other from a worker that dies, which is a loss which the group must have on record.
 fn wrong_outputs(
     mut outputs: HashMap<u64, Vec<String>>,
     confirmed: &[(u64, bool)],
-    seen: &[Seen],
     recorded_losses: u64,
 ) -> Vec<String> {
-    let woke: HashSet<_> = seen.iter().filter_map(|it| if let Seen::Woke(n) = it { Some(*n) } else { None }).collect();
     let (mut broken, mut trimmed, mut timeouts) = (Vec::new(), 0, 0);
     for &(n, is_signalled) in confirmed {
         let mut got = outputs.remove(&n).unwrap_or_default();
@@ -172,7 +161,7 @@ fn wrong_outputs(
         got.sort();
         expected.sort();
         timeouts += usize::from(has_timed_out && n % 3 == 1);
-        if got != expected && !woke.contains(&n) && got.is_sorted_by(|a, b| a < b) {
+        if got != expected && !got.iter().any(|step| step == "timeout") && got.is_sorted_by(|a, b| a < b) {
             trimmed += 1;
         } else if got != expected {
             broken.push(format!("entry {n} has the outputs {got:?}"));

@@ -164,7 +164,7 @@ impl Session {
         }
     }
 
-    pub(super) fn interrupt(&self) {
+    pub(crate) fn interrupt(&self) {
         self.state().is_interrupted = true;
     }
 

@@ -127,7 +127,7 @@ pub struct GroupStatus {
     pub(crate) reading: Reading,
     /// Whether its last worker is known to have had no `cron`.
     #[serde(skip)]
-    pub(super) lacks_cron: bool,
+    pub(crate) lacks_cron: bool,
     /// The group's `idle`, if a worker that retries has recorded it.
     #[serde(skip)]
     pub(crate) idle: Option<Duration>,

@@ -92,7 +92,7 @@ scripts! {
 
 scripts! {
     impl Store;
-    fn deliver_signal(keys: Key<&[String]>, partitions: &str, signal: &Action) -> () = "steps/signal" with signals;
+    fn deliver_signal(keys: Key<&[String]>, partitions: Key<&str>, signal: &Action) -> () = "steps/signal" with signals;
 }
 
 impl GroupStore {
@@ -110,6 +110,10 @@ impl GroupStore {
                 return answer;
             }
         }
+    }
+
+    pub(crate) async fn has_replicas(&self) -> Result<bool> {
+        self.store.confirming(Patience::Brief).has_to_confirm(self.keys.slot).await
     }
 
     /// The server's time, and the entry's records. An operator has no `lease`.
@@ -147,7 +151,7 @@ impl Store {
         let (keys, partitions) =
             (keys::signal_keys(&Keys::new(stream, group, None).signals), StreamKeys::new(stream).partitions);
         let store = self.confirming(Patience::Brief);
-        patiently(std::time::Duration::MAX, || store.deliver_signal(Key(&keys), &partitions, signal)).await
+        patiently(std::time::Duration::MAX, || store.deliver_signal(Key(&keys), Key(&partitions), signal)).await
     }
 
     pub(crate) async fn is_cancelled(&self, parent: &Parent) -> Result<bool> {

@@ -186,8 +186,12 @@ impl<'a> Runner<'a> {
     /// One try at an entry that has records in Redis, or gets some now. Returns whether the cursor is past it.
     async fn try_with_records(&mut self, job: &mut Job) -> Result<bool, End> {
         let (cursor @ Cursor { store, .. }, entry_ref) = (self.cursor, job.id.entry_ref);
-        if job.record.as_ref().is_some_and(|record| record.has_failed() || record.deferred) {
-            cursor.unless_ended(self.until_due(entry_ref)).await?;
+        if let Some(record) = job.record.as_ref().filter(|record| record.has_failed() || record.deferred)
+            && !cursor.unless_ended(self.until_due(entry_ref)).await?
+        {
+            // An operator who has erased it or reset the cursor has also ended our ownership, which this write finds out.
+            let it = WaitingEntry { wait: Some((Duration::ZERO, WaitCause::Retry)), ..job.to_room(None) };
+            cursor.write(self.at, |at| store.wait(at, it, record)).await?;
         }
         cursor.unless_ended(cursor.checkpointer.until_keys_are_saved()).await?;
         self.count_deliveries(job);
@@ -243,17 +247,18 @@ impl<'a> Runner<'a> {
         Ok(!matches!(verdict, Verdict::Wait { .. }))
     }
 
-    /// The due time is read from Redis again and again, since an operator may change it there.
-    async fn until_due(&self, entry_ref: EntryRef) {
+    /// The due time is read from Redis again and again, since an operator may change it there. Returns false if the
+    /// entry is no longer in the room.
+    async fn until_due(&self, entry_ref: EntryRef) -> bool {
         let Cursor { handler, store, .. } = self.cursor;
         let entries = [entry_ref];
-        while let Some(wait) =
-            until_ok!(handler, store.records(&entries)).await.pop().flatten().and_then(|it| it.due_in)
-            && wait > Duration::ZERO
-            && !self.cursor.stream.cancellations.has(entry_ref)
-        {
-            tokio::time::sleep(wait.min(self.cursor.poll_interval())).await;
+        while let Some(record) = until_ok!(handler, store.records(&entries)).await.pop().flatten() {
+            match record.due_in.filter(|wait| !wait.is_zero() && !self.cursor.stream.cancellations.has(entry_ref)) {
+                Some(wait) => tokio::time::sleep(wait.min(self.cursor.poll_interval())).await,
+                None => return true,
+            }
         }
+        false
     }
 }
 

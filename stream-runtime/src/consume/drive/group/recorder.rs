@@ -3,16 +3,21 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use tokio::sync::oneshot;
+
 use super::partition::Partition;
 use crate::consume::drive::outage::until_ok;
 use crate::consume::engine::Job;
 use crate::report::EventKind;
 use crate::steps::log::{Log, Record};
 use crate::steps::session::{Held, Request, Session};
-use crate::store::{Lease, Result, SCRIPT_BYTES, SCRIPT_PAGE};
+use crate::store::{Lease, Result, SCRIPT_BYTES, SCRIPT_PAGE, StepRecord};
 
-pub(super) async fn open(Partition { store, stream, steps, .. }: &Partition, job: &Job) -> Result<Arc<Session>> {
-    let (entry_ref, lease) = (job.id.entry_ref, job.lease);
+pub(super) async fn open(
+    partition @ Partition { store, stream, steps, .. }: &Partition,
+    job: &Job,
+) -> Result<Arc<Session>> {
+    let (entry_ref, lease, is_ours) = (job.id.entry_ref, job.lease, is_surely_ours(partition, job).await?);
     let (time, records) = match lease {
         Lease::FIRST if job.keys.as_ref().is_some_and(|keys| !keys.has_steps) => {
             (stream.server_time().await?, Vec::new())
@@ -22,7 +27,26 @@ pub(super) async fn open(Partition { store, stream, steps, .. }: &Partition, job
     let (idempotency_key, clock) = (job.idempotency_key().unwrap_or_default().into(), (Instant::now(), time));
     let held =
         Held { store: store.clone(), recorder: steps.requests.clone(), entry_ref, lease, idempotency_key, clock };
-    Ok(Session::new(held, Log::parse(&records)))
+    let session = Session::new(held, Log::parse(&records));
+    if !is_ours {
+        session.interrupt();
+    }
+    Ok(session)
+}
+
+/// A failover can undo a lease, and then another worker may finish the very step that we are about to begin. So where there
+/// can be one, the replicas confirm the lease first. A record at position 0 checks it, and stores nothing.
+async fn is_surely_ours(Partition { group, store, steps, .. }: &Partition, job: &Job) -> Result<bool> {
+    let arrival = group.engine.with(|engine| engine.ledger.arrival_of(job.id));
+    if !arrival.is_some_and(|at| store.store.has_reconnected_since(at)) && !store.has_replicas().await? {
+        return Ok(true);
+    }
+    let (answer, answered) = oneshot::channel();
+    let (idempotency_key, position, stored, effects) = Default::default();
+    let probe =
+        StepRecord { entry_ref: job.id.entry_ref, lease: job.lease, idempotency_key, position, stored, effects };
+    _ = steps.requests.send((probe, answer));
+    Ok(answered.await == Ok(true))
 }
 
 /// Each script goes out as soon as the one before has returned, with all that has gathered meanwhile.

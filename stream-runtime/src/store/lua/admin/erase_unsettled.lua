@@ -31,7 +31,7 @@ for _, ref in ipairs(position and removed or {}) do
     local read = tonumber(redis.call('HMGET', ownership, 'read')[1])
     redis.call('HSET', cursors, group, ref)
     redis.call('HSET', ownership, 'read', read and read + 1 or '')
-    redis.call('HINCRBY', ownership, 'epoch', 1)
   end
+  redis.call('HINCRBY', ownership, 'epoch', 1)
 end
 return { removed, running }

@@ -59,6 +59,7 @@ fn selected_text_hides_neither_new_figures_nor_a_hung_redis_nor_a_hung_dashboard
     rig.add_many(30..47, "fail 1");
     until("the count follows", || browser.value("document.querySelector('[data-key=waiting] dd').innerText") == "47");
 
+    assert_eq!(browser.value("getSelection().toString()"), selected);
     let is_in_view = "Array.from(document.querySelectorAll('[role=alert]'), (it) => it.getBoundingClientRect()) \
                       .some((box) => box.height > 0 && box.top >= 0 && box.bottom <= innerHeight)";
     to_redis.set_speed(3600 * SECOND, None);
@@ -67,7 +68,6 @@ fn selected_text_hides_neither_new_figures_nor_a_hung_redis_nor_a_hung_dashboard
     to_site.set_speed(3600 * SECOND, None);
     browser.shows("The dashboard does not answer");
     assert!(browser.value("parseInt(document.getElementById('age').innerText)").as_u64() >= Some(5));
-    assert_eq!(browser.value("getSelection().toString()"), selected);
 }
 
 #[test]

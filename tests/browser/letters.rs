@@ -40,7 +40,7 @@ fn find_and_replay(browser: &Browser) {
     until("the handler succeeds", || rig.journal.successes() == [1]);
 
     browser.enter("main a[href^='dead']", "declined");
-    browser.tab_to("input[type=checkbox]");
+    browser.tab_to("[name=letter]");
     browser.press(" ");
     browser.enter("button[value=purge]", "Purge 1 dead letter?");
     browser.enter("main button", "Purged 1 dead letter");
@@ -63,7 +63,7 @@ fn after_a_purge_and_back_no_tick_has_moved_to_another_letter() {
     browser.send("/url", json!({ "url": format!("{}/dead?stream=orders&group=workers", site.url) }));
     let ticked = || browser.value("Array.from(document.querySelectorAll('input:checked'), (it) => it.value)");
     for _ in 0..3 {
-        browser.tab_to("input[type=checkbox]");
+        browser.tab_to("[name=letter]");
         browser.press(" ");
     }
     let chosen = ticked();

@@ -23,6 +23,7 @@ mod postgres;
 mod proxy;
 mod replicas;
 mod scheduled;
+mod search;
 mod sql;
 mod steps;
 mod suite;
@@ -62,6 +63,7 @@ fn main() -> Result<()> {
             "bullmq" => queues::bull(&args).await,
             "outputs" => outputs::run(&args).await,
             "scheduled" => scheduled::run(&args).await,
+            "search" => search::run(&args).await,
             "pages" => pages::run(&args).await,
             "inbox" => sql::inbox(&args).await,
             "relay" => sql::relay(&args).await,

@@ -127,9 +127,7 @@ pub async fn consume(args: &Args) -> Result<()> {
     let mut redis = args.connect()?;
     let groups: redis::streams::StreamInfoGroupsReply = cmd("XINFO").arg("GROUPS").arg(STREAM).query(&mut redis)?;
     ensure!(groups.groups[0].pending as u64 == waiting, "not everything is acknowledged");
-    let slow: Vec<Vec<redis::Value>> = cmd("SLOWLOG").arg("GET").arg(-1).query(&mut redis)?;
-    let micros = slow.iter().filter_map(|row| redis::from_redis_value_ref::<u64>(&row[2]).ok()).max().unwrap_or(0);
-    meter.extra.push(("longest_command_ms", micros as f64 / 1e3));
+    meter.extra.push(("longest_command_ms", longest_command_ms(&mut redis)?));
     if let waited @ 1.. = WAITED_MICROS.load(Relaxed) {
         meter.extra.push(("ideal_msg_s", 256.0 * args.n as f64 * 1e6 / waited as f64));
     }

@@ -36,6 +36,12 @@ pub const PLAN: &[Comparison] = &[
         ],
     },
     Comparison {
+        title: "Against the bare socket",
+        rounds: 15,
+        figures: RATE,
+        contenders: &[("bare socket", "floor 200000"), USUAL],
+    },
+    Comparison {
         title: "JSON payloads of 1 KiB",
         rounds: 13,
         figures: RATE,
@@ -82,7 +88,7 @@ pub const PLAN: &[Comparison] = &[
     },
     Comparison {
         title: "Recovery",
-        rounds: 3,
+        rounds: 5,
         figures: &["from_first_msg_s", "rss_mb", "longest_command_ms"],
         contenders: &[
             USUAL,
@@ -223,6 +229,12 @@ pub const PLAN: &[Comparison] = &[
         ],
     },
     Comparison {
+        title: "Finding and erasing",
+        rounds: 1,
+        figures: &["find_secs", "erase_secs", "longest_command_ms"],
+        contenders: &[("100,000 entries", "search 100000"), ("1,000,000 entries", "search 1000000")],
+    },
+    Comparison {
         title: "Publishing, pipelined",
         rounds: 7,
         figures: &["msg_s"],
@@ -267,6 +279,7 @@ pub const PLAN: &[Comparison] = &[
             ("A plain group", "ours 200000 rt=multi"),
             ("10,000 keys that have room", "ours 200000 rt=multi handler=keys"),
             ("Each key's entries come together", "ours 200000 rt=multi handler=crowded_keys"),
+            ("The same, ten times as many", "ours 2000000 rt=multi handler=crowded_keys"),
         ],
     },
     Comparison {
@@ -283,6 +296,7 @@ pub const PLAN: &[Comparison] = &[
             ("stream-runtime", "steps 50000 rt=multi"),
             ("BullMQ", "bullmq_steps 20000 rt=multi"),
             ("Restate", "restate 20000"),
+            ("stream-runtime, ten times as many", "steps 500000 rt=multi"),
         ],
     },
     Comparison {
@@ -292,6 +306,7 @@ pub const PLAN: &[Comparison] = &[
         contenders: &[
             ("BullMQ", "bullmq_steps 10000 rt=multi of=fan_out"),
             ("stream-runtime", "steps 10000 rt=multi of=fan_out"),
+            ("stream-runtime, ten times as many", "steps 100000 rt=multi of=fan_out"),
         ],
     },
     Comparison {

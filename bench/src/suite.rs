@@ -25,8 +25,13 @@ pub fn run(word: &str) -> Result<()> {
     ensure!(!chosen.is_empty(), "no comparison has {word:?} in its title");
     for comparison in chosen {
         let mut runs = vec![Vec::new(); comparison.contenders.len()];
-        for _ in 0..comparison.rounds {
-            for ((_, line), runs) in comparison.contenders.iter().zip(&mut runs) {
+        for round in 0..comparison.rounds {
+            let mut turns = Vec::from_iter(comparison.contenders.iter().zip(&mut runs));
+            // So that a machine which speeds up or slows down favours nobody.
+            if round % 2 == 1 {
+                turns.reverse();
+            }
+            for ((_, line), runs) in turns {
                 let line = if line.contains("POSTGRES") {
                     line.replace("POSTGRES", &database.url())
                 } else {
@@ -58,6 +63,7 @@ fn print(comparison: &Comparison, runs: &[Vec<Value>]) -> Result<Vec<(&'static s
     println!("\n### {title}\n\n| Median of {rounds} | Ratio | {} |", headings.join(" | "));
     println!("|---|{}", "--:|".repeat(figures.len() + 1));
     let mut medians = Vec::new();
+    let base = &runs[0];
     for ((name, _), runs) in contenders.iter().zip(runs) {
         let mut cells = Vec::new();
         for figure in *figures {
@@ -67,7 +73,7 @@ fn print(comparison: &Comparison, runs: &[Vec<Value>]) -> Result<Vec<(&'static s
             let (least, median, most) = (values[0], values[rounds / 2], values[rounds - 1]);
             if cells.is_empty() {
                 medians.push((*name, median));
-                let ratio = median / medians[0].1;
+                let ratio = paired_ratio(runs, base, figure);
                 cells.push(if ratio.is_finite() { format!("{ratio:.2}") } else { String::new() });
                 cells.push(format!("{} ({} to {})", short(median), short(least), short(most)));
             } else {
@@ -77,6 +83,14 @@ fn print(comparison: &Comparison, runs: &[Vec<Value>]) -> Result<Vec<(&'static s
         println!("| {name} | {} |", cells.join(" | "));
     }
     Ok(medians)
+}
+
+/// The median of each round's own ratio. The machine's speed changes less within a round than between two.
+fn paired_ratio(runs: &[Value], base: &[Value], figure: &str) -> f64 {
+    let value = |run: &Value| run[figure].as_f64().unwrap_or(f64::NAN);
+    let mut ratios = Vec::from_iter(runs.iter().zip(base).map(|(run, base)| value(run) / value(base)));
+    ratios.sort_by(f64::total_cmp);
+    ratios[ratios.len() / 2]
 }
 
 fn heading(figure: &str) -> &str {

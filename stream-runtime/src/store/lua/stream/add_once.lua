@@ -1,7 +1,13 @@
 -- Adds each message whose event id has no record, and records its entry's id.
 -- Returns for each message the id of its event's first entry.
 local stream, window, old_prefix, events = key(), number(), argument(), list()
-local ids, end_times = call_for(events, { 'HMGET', entry_ids }), call_for(events, { 'ZMSCORE', ends })
+local ids, old_keys, has_any = call_for(events, { 'HMGET', entry_ids }), {}, false
+for at = 1, #events do
+  old_keys[at], has_any = old_prefix .. events[at], has_any or ids[at]
+end
+local end_times = has_any and call_for(events, { 'ZMSCORE', ends }) or {}
+-- Format 1 has a key for each event, which expires by itself.
+local old_ids = redis.pcall('MGET', unpack(old_keys))
 
 -- These change nothing. They fail before the first XADD if records cannot be written, or memory is full. They also
 -- give WAIT something to confirm when every event has its record already.
@@ -9,22 +15,20 @@ redis.call('ZADD', ends, 'XX', 0, '')
 redis.call('HSET', entry_ids, '', '')
 redis.call('HDEL', entry_ids, '')
 
-local added, new_ids, new_ends, end_time, refusal = {}, {}, {}, string.format('%d', now() + window), nil
-for at, event in ipairs(events) do
-  local fields = argument()
-  local id = added[event] or (end_times[at] and tonumber(end_times[at]) >= now() and ids[at])
-  -- Format 1 has a key for each event, which expires by itself.
-  id = id or (not ids[at] and redis.pcall('MGET', old_prefix .. event)[1])
+local added, new_ids, new_ends, count, refusal = {}, {}, {}, 0, nil
+local end_time, first_message, unpack_fields = string.format('%d', now() + window), argument_at, cmsgpack.unpack
+for at = 1, #events do
+  local event, id = events[at], ids[at]
+  id = added[event] or (id and end_times[at] and tonumber(end_times[at]) >= now() and id) or (not id and old_ids[at])
   -- A shorter window holds at once for the records of a longer one.
   if not id or tonumber(id:match('^%d+')) + window < now() then
-    id = redis.pcall('XADD', stream, '*', cmsgpack.unpack(fields))
-    if is_error(id) then
+    id = redis.pcall('XADD', stream, '*', unpack_fields(ARGV[first_message + at]))
+    if type(id) == 'table' then
       refusal = id
       break
     end
-    added[event] = id
-    append(append(new_ids, event), id)
-    append(append(new_ends, end_time), event)
+    added[event], count = id, count + 2
+    new_ids[count - 1], new_ids[count], new_ends[count - 1], new_ends[count] = event, id, end_time, event
   end
   ids[at] = id
 end

@@ -17,15 +17,17 @@ async fn debounced(order: Order) {
 /// Every entry has a key of its own, and waits for `seconds`.
 pub async fn waiting(args: &Args) -> Result<()> {
     let quiet = Duration::from_secs(args.num("seconds", 30));
-    let runtime = Runtime::builder(args.via()).register_with(debounced, |options| options.debounce(quiet)).build()?;
+    let runtime = || Runtime::builder(args.via()).register_with(debounced, |options| options.debounce(quiet)).build();
     let (mut redis, mut sampled) = (args.connect()?, args.connect()?);
     start_meter(args)?;
-    let (draining, mut most) = (tokio::spawn(runtime.run_until_drained()), 0);
+    let (draining, mut most) = (tokio::spawn(runtime()?.run_until_drained()), 0);
     while !draining.is_finished() {
         most = cmd("HLEN").arg(format!("{{{STREAM}}}:{GROUP}:key_states")).query::<u64>(&mut sampled)?.max(most);
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
     draining.await??;
+    // A key is forgotten some seconds after its last run.
+    runtime()?.run_until(tokio::time::sleep(Duration::from_secs(10))).await?;
     let mut left: Vec<String> = cmd("KEYS").arg(format!("{{{STREAM}}}:{GROUP}:*")).query(&mut redis)?;
     left.retain(|key| !key.ends_with(":info"));
     ensure!(most > 0, "no key has waited");

@@ -56,6 +56,7 @@ const STREAM: &[Setting] = &[
     ("total_concurrency = 8", |it| it.total_concurrency(8)),
     ("debounce = TIME", |it| it.debounce(MINUTE)),
     ("debounce_max = TIME", |it| it.debounce_max(MINUTE)),
+    ("redact = NAMES", |it| it.redact(["email"])),
 ];
 
 const CHANNEL: &[Setting] = &[

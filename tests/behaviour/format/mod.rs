@@ -2,6 +2,7 @@
 
 mod additions;
 mod flow;
+mod keys_and_steps;
 mod writing;
 
 use sqlx::{Pool, Postgres, Sqlite};

@@ -72,7 +72,7 @@ fn the_fixture_has_every_key_that_this_version_writes_and_the_manual_lists() {
         .take_while(|line| *line != "## Format 1")
         .filter(|line| line.starts_with("| `{"));
     let listed = BTreeSet::from_iter(rows.map(|row| kind(row.split('`').nth(1).unwrap())));
-    let stored = ["v2", "v2-additions", "v2-flow"].map(|folder| keys(&opened(folder)));
+    let stored = ["v2", "v2-additions", "v2-flow", "v2-keys", "v2-steps"].map(|folder| keys(&opened(folder)));
     let companions = stored.iter().flatten().filter(|(_, key)| key.contains('}') && !key.ends_with("/2"));
     assert_eq!(BTreeSet::from_iter(companions.map(|(_, key)| kind(key))), listed);
 }

@@ -58,6 +58,11 @@ struct Search {
     round: u32,
     /// How many more unread entries to pass over.
     stride: usize,
+    /// How many entries waited in Redis when the round began.
+    waiting: u64,
+    /// Whether the round before has passed over entries. Several processes share that work, so its trial may have gone to one
+    /// that had not come to the newest.
+    follows_passing: bool,
     /// The entry for which Redis is being asked to grant the trial.
     offered: Option<JobId>,
 }
@@ -179,7 +184,8 @@ impl Breaker {
     pub(crate) fn begin_round(&mut self, round: u32, waiting: u64) {
         let stride = FIRST_STRIDE.saturating_mul(STRIDE_GROWTH.saturating_pow(round));
         let stride = stride.min(MAX_WAITING.saturating_sub(waiting)) as usize;
-        self.search = self.is_open.then_some(Search { round, stride, offered: None });
+        let follows_passing = self.search.as_ref().is_some_and(|before| waiting > before.waiting + FIRST_STRIDE);
+        self.search = self.is_open.then_some(Search { round, stride, waiting, follows_passing, offered: None });
     }
 
     /// How many more unread entries to pass over.
@@ -202,10 +208,10 @@ impl Breaker {
     /// Which waiting entry to try if no unread one comes. The newest finds good entries behind bad ones, and a random one
     /// finds them in between. If the breaker has only just closed, they are most likely where it had got to.
     pub(crate) fn choice(&self) -> Choice {
-        match self.search.as_ref().map(|search| search.round) {
+        match &self.search {
             None => Choice::LongestDue,
-            Some(0) if self.closed_at.is_some() => Choice::LongestDue,
-            Some(round) if round == 0 || round % 4 == 2 => Choice::Newest,
+            Some(Search { round: 0, .. }) if self.closed_at.is_some() => Choice::LongestDue,
+            Some(it) if it.round == 0 || it.round % 4 == 2 || it.follows_passing => Choice::Newest,
             Some(_) => Choice::Random,
         }
     }

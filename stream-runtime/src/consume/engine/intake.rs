@@ -9,6 +9,8 @@ use crate::store::ConsumerRole;
 
 /// Reading stops while this many entries wait to be settled, as when the dead-letter stream cannot be written.
 const MAX_UNSETTLED: usize = 16_384;
+/// It also stops while this many wait for a settler that is only slower than the handler.
+const MAX_BEFORE_SETTLER: usize = 2048;
 /// Enough to keep a fast handler busy, and little enough to stay in the processor's cache.
 const MAX_AHEAD_BYTES: usize = 4 << 20;
 /// The most entries that are on their way to being set aside.
@@ -43,6 +45,8 @@ pub(super) struct Load {
     /// The entries that take room before their run.
     pub(super) before_run: usize,
     pub(super) running: usize,
+    /// Verdicts that no script has been sent for yet.
+    pub(super) before_settler: usize,
     /// How many entries of the latest page needed no run, so that more may be read at once.
     pub(super) blocked: usize,
     /// While `fair_by` sets entries aside: how many have started lately.
@@ -107,7 +111,8 @@ impl Intake {
             ((self.concurrency * self.batch + ahead).min(self.max_entries), load.most_at_gate.unwrap_or(usize::MAX));
         let free =
             capacity.saturating_sub(load.running).min(most_at_gate).saturating_sub(load.before_run + self.reserved);
-        if free < ahead.min(most_at_gate) / 4 || load.held >= capacity + MAX_UNSETTLED {
+        let is_settling_slow = load.before_settler >= pace.for_distance(MAX_BEFORE_SETTLER);
+        if free < ahead.min(most_at_gate) / 4 || load.held >= capacity + MAX_UNSETTLED || is_settling_slow {
             return 0;
         }
         let fitting = (self.max_bytes.saturating_sub(load.bytes) / pace.entry_size()).saturating_sub(self.reserved);

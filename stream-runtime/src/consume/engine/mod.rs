@@ -92,7 +92,7 @@ impl Engine {
             terms: options.terms(),
             ledger: Ledger::new(options),
             intake: Intake::new(options, partitions),
-            pace: Pace::new(options.concurrency, now),
+            pace: Pace::new(options.concurrency, options.has_key(), now),
             gate: Gate::new(options, partitions),
             lanes: Lanes::new(options, partitions),
             turns: Turns::new(partitions),
@@ -252,6 +252,8 @@ impl Engine {
             before_run: self.unadmitted()
                 + self.lanes.followers().saturating_sub(MAX_FOLLOWERS)
                 + self.queue.ready().len(),
+            // With partitions, one whose node is down must not stop the others.
+            before_settler: if let [only] = &self.settlements[..] { only.untried() } else { 0 },
             running: self.running,
             blocked: self.lanes.blocked().max(self.gate.keys.blocked),
             started_in_turns: self.turns.any_sets_aside().then(|| self.queue.started_lately()),

@@ -7,6 +7,8 @@ const MAX_ROUND_TRIP: Duration = Duration::from_millis(500);
 /// A page of one order key's waiting entries is this much work.
 const KEY_HORIZON: Duration = Duration::from_millis(250);
 const MAX_AHEAD: usize = 4096;
+/// A short pending list stays in the server's cache, which makes it a tenth quicker. Keys need more entries to choose from.
+const MAX_AHEAD_WITHOUT_KEYS: usize = 1024;
 /// Below this, waking another worker costs more than the run.
 const TINY: Duration = Duration::from_micros(20);
 /// If no run has ended for this long, a handler may be blocking its worker's thread.
@@ -14,6 +16,7 @@ const STALL: Duration = Duration::from_millis(10);
 
 pub(crate) struct Pace {
     concurrency: usize,
+    has_keys: bool,
     /// The average time of one entry, in nanoseconds.
     entry_time: f64,
     round_trip: Option<Duration>,
@@ -27,9 +30,10 @@ pub(crate) struct Pace {
 }
 
 impl Pace {
-    pub(super) fn new(concurrency: usize, now: Instant) -> Self {
+    pub(super) fn new(concurrency: usize, has_keys: bool, now: Instant) -> Self {
         Self {
             concurrency,
+            has_keys,
             entry_time: f64::INFINITY,
             round_trip: None,
             horizon: MIN_HORIZON,
@@ -85,7 +89,10 @@ impl Pace {
     #[inline]
     pub(super) fn ahead(&self, now: Instant) -> usize {
         let possible = self.concurrency as f64 * self.horizon.as_nanos() as f64 / self.entry_time;
-        self.just_ended(now).min(possible as usize).min(self.for_distance(MAX_AHEAD))
+        // A distant server needs all that it can send in a round trip, at about 2 µs for an entry.
+        let in_a_round_trip = self.round_trip.map_or(0, |time| time.subsec_micros() as usize / 2);
+        let most = if self.has_keys { usize::MAX } else { MAX_AHEAD_WITHOUT_KEYS.max(in_a_round_trip) };
+        self.just_ended(now).min(possible as usize).min(self.for_distance(MAX_AHEAD)).min(most)
     }
 
     #[inline]
@@ -124,7 +131,7 @@ mod tests {
 
     fn ahead_after(runs: usize, each: Duration, quiet: Duration) -> usize {
         let now = Instant::now();
-        let mut pace = Pace::new(16, now);
+        let mut pace = Pace::new(16, false, now);
         (0..runs).for_each(|_| pace.ran(1, each, now));
         pace.ahead(now + quiet)
     }
@@ -134,7 +141,7 @@ mod tests {
         let (micro, none) = (Duration::from_micros(1), Duration::ZERO);
         assert_eq!(ahead_after(0, micro, none), 0);
         assert_eq!(ahead_after(3, micro, none), 3);
-        assert_eq!(ahead_after(9000, micro, none), MAX_AHEAD);
+        assert_eq!(ahead_after(9000, micro, none), MAX_AHEAD_WITHOUT_KEYS);
         assert_eq!(ahead_after(9000, micro, Duration::from_secs(1)), 0);
         assert_eq!(ahead_after(9000, Duration::from_millis(50), none), 32);
         assert_eq!(ahead_after(16, Duration::from_secs(1), none), 1);

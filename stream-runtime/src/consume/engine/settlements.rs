@@ -87,6 +87,10 @@ impl Settlements {
         self.refused.push(settlement);
     }
 
+    pub(super) fn untried(&self) -> usize {
+        self.first_try.len()
+    }
+
     pub(crate) fn has_refused(&self) -> bool {
         !self.refused.is_empty()
     }

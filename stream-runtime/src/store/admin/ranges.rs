@@ -8,6 +8,10 @@ impl Store {
     /// The newest entries below an id, newest first.
     pub(crate) async fn entries_before(&self, stream: &str, id: Option<EntryId>, count: usize) -> Result<Vec<Entry>> {
         let end = id.map_or("+".to_owned(), |id| id.previous().to_string());
+        // Asked for what lies before its first entry, Redis walks through the whole stream.
+        if id.is_some() && self.entries(stream, command!("XRANGE", stream, "-", &end, "COUNT", 1)).await?.is_empty() {
+            return Ok(Vec::new());
+        }
         self.page(stream, count, |count| command!("XREVRANGE", stream, &end, "-", "COUNT", count)).await
     }
 

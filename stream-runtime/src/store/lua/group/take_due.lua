@@ -41,7 +41,7 @@ refs = slice(refs, 1, math.min(count, #refs))
 -- The newest entries that are pending may be held by other workers, each for a trial of its own.
 local function newest_untried()
   local last = redis.pcall('XPENDING', main, group)[3]
-  for _, entry in ipairs(last and redis.call('XREVRANGE', main, last, '-', 'COUNT', 8) or {}) do
+  for _, entry in ipairs(last and newest_until(last, 8) or {}) do
     local score = score_of(entry[1]) or 0
     local can_run = (score >= DUE and score <= DUE + time) or (score >= TURN and score < BEHIND_KEY)
     if can_run and not redis.call('ZSCORE', tried, entry[1]) then return entry[1] end

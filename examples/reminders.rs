@@ -1,4 +1,4 @@
-//! How do I remind a cart in an hour unless it is paid, and run a job every night?
+//! How do I send a message in an hour, withdraw it, and run a job every night?
 
 use std::time::Duration;
 

@@ -108,7 +108,10 @@ fn the_documented_acl_is_enough_for_retention_and_for_streamctl() {
     let cursor = ["cursor reset orders c --to latest", "cursor clear-gaps orders c", "cursor remove orders c"];
     let others =
         ["status", "doctor", "pending OF", "dead list OF", "dead purge OF --all --yes", "pause OF", "resume OF"];
-    for command in [&replay, &retry, "trim orders --max-length 0"].into_iter().chain(cursor).chain(others) {
+    let support =
+        ["find orders --field n=1", "erase orders --field n=2 --yes", "backlog OF", "key list OF", "cancel OF 1-1"];
+    let all = support.into_iter().chain([&replay, &retry, "trim orders --max-length 0"]).chain(cursor).chain(others);
+    for command in all {
         let said = crate::streamctl::at(&setup.url, &command.replace("OF", "orders workers"));
         assert!(!said.contains("[exit 2]"), "{command}: {said}");
     }

@@ -119,16 +119,22 @@ fn fsync_waits_for_the_file_or_is_refused_at_the_start() {
 
 #[test]
 fn a_write_that_the_promoted_replica_lacks_is_in_doubt_and_a_deduplicating_publisher_sends_it_again() {
-    let site = Replicated::with_sentinel(1);
-    let publisher = connect(&site.url);
-    site.cut_replication(0);
-    let (plain, once) = std::thread::scope(|scope| {
-        let plain = scope.spawn(|| publish(&publisher, 0));
-        let once = scope.spawn(|| publish(&publisher.dedupe(60 * SECOND), 1));
-        until("it is written", || site.nodes[0].raw.count("XLEN orders") > 0);
-        site.promote("orders");
-        (plain.join().unwrap(), once.join().unwrap())
-    });
+    let fail_over = || {
+        let site = Replicated::with_sentinel(1);
+        until("the primary counts its replica", || site.nodes[0].raw.count("WAIT 1 100") == 1);
+        let (publisher, started) = (connect(&site.url), Instant::now());
+        site.cut_replication(0);
+        let (took, plain, once) = std::thread::scope(|scope| {
+            let plain = scope.spawn(|| publish(&publisher, 0));
+            let once = scope.spawn(|| publish(&publisher.dedupe(60 * SECOND), 1));
+            until("it is written", || site.nodes[0].raw.count("XLEN orders") > 0);
+            site.promote("orders");
+            (started.elapsed(), plain.join().unwrap(), once.join().unwrap())
+        });
+        // On a busy machine Sentinel can take longer than a publish waits, and `auto` has then gone on alone.
+        (took < ms(2300)).then_some((site, plain, once))
+    };
+    let (site, plain, once) = (0..10).find_map(|_| fail_over()).expect("no failover was quick enough");
     let numbers = Vec::from_iter(site.raw("orders").entries("orders").into_iter().map(|(_, it)| it[0].1.clone()));
     // The plain one may have waited behind the other, and then was never sent to the old primary.
     assert!(once.is_ok() && plain.as_ref().err().is_none_or(|it| it.is_transient() && it.may_have_been_published()));

@@ -7,8 +7,8 @@ use syn::{Item, UseTree};
 use crate::{root, sources};
 
 /// A module may use those before it.
-const ORDER: &str = "support cron entry delivery codec error retry testing store publish report middleware options \
-    handler consume sql runtime operate manual private lib";
+const ORDER: &str = "support cron entry delivery codec error retry testing store publish report middleware steps \
+    options handler consume sql runtime operate manual private lib";
 
 /// Of a module, or of the one from which the crate's root exports this name.
 fn rank(name: &str) -> usize {

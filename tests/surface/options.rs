@@ -172,7 +172,7 @@ fn the_attribute_and_build_agree_on_every_pair_of_options() {
 #[test]
 fn every_option_of_the_attributes_is_a_setting_or_is_known_to_be_code() {
     for name in STREAM.iter().chain(CHANNEL).map(name) {
-        let settings = serde_json::from_value(serde_json::json!({ "plain": { name: [] } })).unwrap();
+        let settings = serde_json::from_value(serde_json::json!({ "plain": { name: [[]] } })).unwrap();
         let error = Runtime::builder("redis://127.0.0.1:1").register(plain).settings(settings).build().unwrap_err();
         assert!(error.to_string().contains(&format!("\"plain\", `{name}` ")), "{error}");
     }

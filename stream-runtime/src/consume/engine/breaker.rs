@@ -82,6 +82,8 @@ pub(crate) struct Breaker {
     trial: Option<Trial>,
     /// When it closed, unless it has stayed closed for [`TRUST_TIME`] since.
     closed_at: Option<Instant>,
+    /// Whether it last closed in a round that tried the newest entry.
+    was_newest_good: bool,
     /// When a success was last seen, unless that is [`TRUST_TIME`] ago.
     worked_at: Option<Instant>,
     has_just_worked: bool,
@@ -159,7 +161,9 @@ impl Breaker {
             self.worked_at = Some(now);
         }
         self.worked_at.take_if(|time| now - *time > TRUST_TIME);
+        let choice = self.choice();
         if !is_open && self.search.take().is_some() {
+            self.was_newest_good = matches!(choice, Choice::Newest);
             let has_opened_again = self.closed_at.replace(now).is_some();
             self.tolerance = self.tolerance.saturating_mul(if has_opened_again { TOLERANCE_GROWTH } else { 1 });
         } else if !is_open && self.closed_at.take_if(|time| now - *time > TRUST_TIME).is_some() {
@@ -206,11 +210,11 @@ impl Breaker {
     }
 
     /// Which waiting entry to try if no unread one comes. The newest finds good entries behind bad ones, and a random one
-    /// finds them in between. If the breaker has only just closed, they are most likely where it had got to.
+    /// finds them in between. If the breaker has only just closed, they are most likely where it found one, or where it had got to.
     pub(crate) fn choice(&self) -> Choice {
         match &self.search {
             None => Choice::LongestDue,
-            Some(Search { round: 0, .. }) if self.closed_at.is_some() => Choice::LongestDue,
+            Some(it) if self.closed_at.is_some() && it.round == u32::from(self.was_newest_good) => Choice::LongestDue,
             Some(it) if it.round == 0 || it.round % 4 == 2 || it.follows_passing => Choice::Newest,
             Some(_) => Choice::Random,
         }
@@ -266,5 +270,28 @@ mod tests {
             breaker.stride()
         });
         assert_eq!(strides, [64, 1024, 262_144, 1000, 0]);
+    }
+
+    #[test]
+    fn the_newest_entry_is_tried_after_each_round_that_has_passed_over_entries() {
+        let mut breaker = Breaker::new(Some(5));
+        let choices = [(2, 4000), (3, 6000), (4, 6001)].map(|(round, waiting)| {
+            breaker.begin_round(round, waiting);
+            breaker.choice()
+        });
+        assert!(matches!(choices, [Choice::Newest, Choice::Newest, Choice::Random]));
+    }
+
+    #[test]
+    fn a_breaker_that_opens_again_at_once_looks_first_where_it_has_found_a_good_entry() {
+        let first_choice_after_closing_in = |round| {
+            let (mut breaker, now) = (Breaker::new(Some(5)), Instant::now());
+            breaker.begin_round(round, 0);
+            breaker.set_open(false, now);
+            breaker.set_open(true, now);
+            breaker.begin_round(0, 0);
+            breaker.choice()
+        };
+        assert!(matches!([2, 3].map(first_choice_after_closing_in), [Choice::Newest, Choice::LongestDue]));
     }
 }

@@ -85,6 +85,10 @@ impl Intake {
         self.reserved
     }
 
+    pub(super) fn reserved_for_passing(&self) -> usize {
+        self.reserved_for_passing
+    }
+
     #[inline]
     pub(super) fn is_anyone_in_line(&self) -> bool {
         self.fairness.anyone_in_line()

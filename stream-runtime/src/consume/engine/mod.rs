@@ -293,7 +293,8 @@ impl Engine {
     pub(super) fn poll_room(&mut self, taker: Taker, most: usize, now: Instant) -> Option<Grant> {
         let (is_reader, is_open) = (taker.role == ConsumerRole::Reader, self.gate.allows_intake(taker.partition));
         let most_passing = match self.gate.breaker().is_open() {
-            true => self.gate.breaker().stride(),
+            // Several reads are in flight at once, and together they must not pass over more than the stride.
+            true => self.gate.breaker().stride().saturating_sub(self.intake.reserved_for_passing()),
             false if self.turns.sets_aside(taker.partition) => usize::MAX,
             false => 0,
         };

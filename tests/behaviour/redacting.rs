@@ -14,8 +14,13 @@ struct Signup {
 
 #[stream_handler(stream = "orders", group = "workers", redact = ["email"], codec = Json::field("payload"), retry = Fixed::new(HOUR))]
 async fn greet(Signup { email, age }: Signup) -> Result<(), HandlerError> {
-    let refusal = Err(format!("{email} bounces"));
-    Ok(if age == 1 { refusal? } else { refusal.permanent()? })
+    let refusal = Err::<(), _>(format!("{email} bounces"));
+    if age == 1 {
+        refusal?
+    } else {
+        refusal.permanent()?
+    }
+    Ok(())
 }
 
 #[test]

@@ -210,7 +210,13 @@ fn a_handler_cannot_swallow_a_wait_a_retry_or_a_panic() {
         let started = it.steps.run("start", async |_| Ok::<_, Error>(now())).await?;
         _ = it.steps.sleep("nap", SECOND).await;
         _ = it.step("fails", 1).await;
-        _ = it.steps.run("panics", async |_| Ok::<_, Error>(assert!(it.say("panics") > 1))).await;
+        _ = it
+            .steps
+            .run("panics", async |_| {
+                assert!(it.say("panics") > 1);
+                Ok::<_, Error>(())
+            })
+            .await;
         it.say(now() - started >= SECOND);
         Ok(())
     });
@@ -267,9 +273,9 @@ fn one_entry_of_an_idempotency_key_is_at_work_at_a_time() {
 
 #[test]
 fn a_sleeping_entry_keeps_its_place_in_order_and_gives_its_slot_back() {
-    let in_order = |it| Setup { ordered: true, ..it };
+    let in_order: fn(Setup) -> Setup = |it| Setup { ordered: true, ..it };
     let with_one_slot = |it| Setup { fair: true, key_concurrency: Some(1), ..it };
-    let cases: [(fn(Setup) -> Setup, _); 2] = [
+    let cases = [
         (in_order, ["begin 0", "end 0", "begin 1", "end 1"]),
         (with_one_slot, ["begin 0", "begin 1", "end 1", "end 0"]),
     ];

@@ -96,7 +96,7 @@ pub fn run(plan: Plan) -> Vec<String> {
     storm.rage_beside(plan, plan.entries.div_ceil(8 * u64::from(plan.faults)).min(100), |page| {
         let signal = async |n: u64| publisher.signal("orders", "workers", &n.to_string(), "go", &n).await.is_ok();
         let publish = async |n: u64| {
-            let is_signalled = n % 3 == 0 && signal(n).await;
+            let is_signalled = n.is_multiple_of(3) && signal(n).await;
             if let Some(earlier) = n.checked_sub(KEPT).filter(|earlier| earlier % 3 == 1) {
                 signal(earlier).await;
             }

@@ -202,7 +202,7 @@ options! {
         if |it| *it != Some(Duration::ZERO), "must be above zero";
     /// The longest that `debounce` puts a key off while its entries keep coming. The default is ten times `debounce`.
     debounce_max(wait: Duration) -> Option<Duration> = Some(wait.min(CENTURY)), or None, for GROUP;
-    /// Puts the handler under the [`Limit`] that [`Builder::limit`](crate::Builder::limit) has given this name.
+    /// Puts the handler under the [`Limit`](crate::Limit) that [`Builder::limit`](crate::Builder::limit) has given this name.
     limit(name: impl Into<String>) -> Option<String> = Some(name.into()), or None, for STREAMS;
     /// The handler's share of the runs of its `limit`, while other handlers in this process wait too. The default is 1.
     weight(weight: u32) -> Option<u32> = Some(weight), or None, for STREAMS,
@@ -232,7 +232,7 @@ options! {
 
 /// The setters that take code, or change the mode.
 impl Options {
-    /// The policy that decides when a failed entry runs again. The default is [`Exponential`].
+    /// The policy that decides when a failed entry runs again. The default is [`Exponential`](crate::Exponential).
     pub fn retry(self, policy: impl RetryPolicy) -> Self {
         Self { retry: Some(Arc::new(policy)), ..self }
     }

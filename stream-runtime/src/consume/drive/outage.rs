@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::Error;
 use crate::handler::Handler;
-use crate::report::{Outage, Reporter};
+use crate::report::Outage;
 use crate::store::StoreError;
 use crate::support::Backoff;
 
@@ -39,7 +39,7 @@ impl Retryable for Error {
 }
 
 /// A future that evaluates and awaits `attempt` until it succeeds, and reports failures to a [`Handler`] or
-/// [`Reporter`].
+/// `Reporter`.
 ///
 /// An `interruption` ends a pause and becomes the result. It never cancels an attempt. This is a macro because the
 /// compiler cannot prove that a generic async closure's future is `Send`. The attempt is boxed, so that a task which
@@ -71,7 +71,8 @@ pub(crate) struct Tries<'a> {
     backoff: Backoff,
 }
 
-impl Reporter {
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+impl crate::report::Reporter {
     pub(crate) fn tries(&self) -> Tries<'_> {
         Tries { outage: self.outage(), backoff: Backoff::up_to(MAX_PAUSE) }
     }

@@ -32,6 +32,8 @@ const LARGE_LINKS: Range<usize> = 8..16;
 const MAX_REDIRECTIONS: usize = 5;
 
 type LinkSlot = Arc<tokio::sync::Mutex<Option<Arc<Connection>>>>;
+/// A node, how long the link's writes wait for replicas if they do, and the link's number.
+type LinkKey = (Address, Option<Patience>, usize);
 
 struct Connection {
     link: Arc<Link>,
@@ -81,7 +83,7 @@ impl Receipt {
 /// The connections for commands that do not block, by node and number. Those that wait for replicas are apart.
 struct Links {
     name: Arc<str>,
-    slots: Mutex<HashMap<(Address, Option<Patience>, usize), LinkSlot>>,
+    slots: Mutex<HashMap<LinkKey, LinkSlot>>,
 }
 
 impl Links {

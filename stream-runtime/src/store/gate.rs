@@ -62,6 +62,8 @@ pub(crate) enum BreakerAnswer {
         /// The time until the next trial is due.
         wait: Duration,
         failed_trials: u32,
+        /// After how many failures in a row it has opened.
+        tolerance: usize,
     },
     /// A trial is due, but waits for an entry that has not been tried.
     Skip,
@@ -79,8 +81,8 @@ pub(crate) enum EntriesLeft {
 replies! {
     EntriesLeft [b"none" => None, b"tried" => OnlyTried, b"untried" => Untried]
     BreakerAnswer: |reply| {
-        let (answer, wait, failed_trials) = reply.read::<(String, _, Option<u32>)>()?;
-        let open = Self::Open { wait, failed_trials: failed_trials.unwrap_or(0) };
+        let (answer, wait, failed_trials, tolerance) = reply.read::<(String, _, Option<u32>, Option<usize>)>()?;
+        let open = Self::Open { wait, failed_trials: failed_trials.unwrap_or(0), tolerance: tolerance.unwrap_or(0) };
         let answers = [("closed", Self::Closed), ("opened", Self::OpenedByUs), ("open", open), ("skip", Self::Skip), ("granted", Self::Granted)];
         answers.into_iter().find_map(|(word, meaning)| (word == answer).then_some(meaning))
     };
@@ -95,7 +97,7 @@ scripts! { impl Store;
 
 scripts! { impl GroupStore;
     pub(crate) fn record_wait(limit_throttle_key: &str, reason: &str) -> () = "gate/record_wait" with expiring [gate];
-    fn step(process: &str, trial_lease: Duration, step: &str) -> BreakerAnswer = "gate/breaker" with expiring [breaker];
+    fn step(process: &str, trial_lease: Duration, tolerance: usize, step: &str) -> BreakerAnswer = "gate/breaker" with expiring [breaker];
     pub(crate) fn entries_left() -> EntriesLeft = "gate/find_untried" with pending, room [tried];
     /// Returns how many of `total` slots this process may use.
     pub(crate) fn share_slots(ours: (&str, Duration), total: usize, connected_for: Duration, request: SlotRequest) -> usize = "gate/share_slots" [shares];
@@ -119,9 +121,14 @@ impl Store {
 
 impl GroupStore {
     /// A group with partitions has its breaker beside the first.
-    pub(crate) async fn step_breaker(&self, step: BreakerStep, trial_lease: Duration) -> Result<BreakerAnswer> {
+    pub(crate) async fn step_breaker(
+        &self,
+        step: BreakerStep,
+        trial_lease: Duration,
+        tolerance: usize,
+    ) -> Result<BreakerAnswer> {
         let words = ["look", "open", "close", "untried", "tried", "only_tried", "renew", "failed", "release"];
-        self.step(self.process(), trial_lease, words[step as usize]).await
+        self.step(self.process(), trial_lease, tolerance, words[step as usize]).await
     }
 
     pub(crate) async fn was_tried(&self, entry_ref: EntryRef) -> Result<bool> {

@@ -16,7 +16,12 @@ fn keep(folder: &str, name: &str, data: impl AsRef<[u8]>) {
 pub(super) fn compare_with_fixture(rig: &Rig, folder: &str) {
     rig.run("SAVE");
     keep(folder, "redis.rdb", std::fs::read(rig.ask::<(String, String)>("CONFIG GET dir").1 + "/dump.rdb").unwrap());
-    assert_eq!(keys(rig), keys(&opened(folder)));
+    // A key that is about to expire may be in either.
+    let lasting = |rig: &Rig| {
+        let is_lasting = |key: &str| matches!(rig.ask::<i64>(&format!("PTTL {key}")), -1 | 86_400_000..);
+        BTreeSet::from_iter(keys(rig).into_iter().filter(|(_, key)| is_lasting(key)))
+    };
+    assert_eq!(lasting(rig), lasting(&opened(folder)));
 }
 
 pub(super) fn old(rig: &Rig) -> Builder {

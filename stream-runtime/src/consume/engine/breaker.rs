@@ -63,6 +63,8 @@ struct Search {
     /// Whether the round before has passed over entries. Several processes share that work, so its trial may have gone to one
     /// that had not come to the newest.
     follows_passing: bool,
+    /// Whether an entry has come from the waiting room in this round.
+    has_had_one: bool,
     /// The entry for which Redis is being asked to grant the trial.
     offered: Option<JobId>,
 }
@@ -176,6 +178,17 @@ impl Breaker {
         was_open != is_open
     }
 
+    pub(crate) fn tolerance(&self) -> usize {
+        self.tolerance
+    }
+
+    /// It can close and open again between two looks of this process, which would otherwise have to learn all that anew.
+    pub(crate) fn learn_tolerance(&mut self, of_opener: usize, now: Instant) {
+        if of_opener > self.tolerance {
+            (self.tolerance, self.closed_at, self.was_newest_good) = (of_opener, Some(now), true);
+        }
+    }
+
     pub(crate) fn begin_trial(&mut self, id: JobId, uses_attempts: bool) {
         self.trial = Some(Trial { id, uses_attempts, evidence: None });
     }
@@ -189,7 +202,14 @@ impl Breaker {
         let stride = FIRST_STRIDE.saturating_mul(STRIDE_GROWTH.saturating_pow(round));
         let stride = stride.min(MAX_WAITING.saturating_sub(waiting)) as usize;
         let follows_passing = self.search.as_ref().is_some_and(|before| waiting > before.waiting + FIRST_STRIDE);
-        self.search = self.is_open.then_some(Search { round, stride, waiting, follows_passing, offered: None });
+        self.search = self.is_open.then_some(Search {
+            round,
+            stride,
+            waiting,
+            follows_passing,
+            has_had_one: false,
+            offered: None,
+        });
     }
 
     /// How many more unread entries to pass over.
@@ -202,6 +222,12 @@ impl Breaker {
         if let Some(search) = &mut self.search {
             search.stride = search.stride.saturating_sub(entries);
         }
+    }
+
+    /// Notes that an entry has come from the waiting room. Returns true for a round's first, which may have been on its way
+    /// when the round began, and so was chosen for the round before.
+    pub(crate) fn may_be_stale(&mut self) -> bool {
+        self.search.as_mut().is_some_and(|search| !std::mem::replace(&mut search.has_had_one, true))
     }
 
     /// Whether this queued entry must stay, although a later one has come.
@@ -260,6 +286,17 @@ mod tests {
         assert_eq!(failures_to_open(&mut breaker, true), None);
         breaker.set_open(false, now + 2 * TRUST_TIME);
         assert_eq!(failures_to_open(&mut breaker, true), Some(5));
+    }
+
+    #[test]
+    fn it_goes_on_from_the_tolerance_of_the_process_that_opened_it() {
+        let (mut breaker, now) = (Breaker::new(Some(5)), Instant::now());
+        breaker.begin_round(0, 0);
+        breaker.learn_tolerance(320, now);
+        breaker.set_open(false, now);
+        assert_eq!(breaker.tolerance(), 2560);
+        breaker.set_open(false, now + 2 * TRUST_TIME);
+        assert_eq!(breaker.tolerance(), 5);
     }
 
     #[test]

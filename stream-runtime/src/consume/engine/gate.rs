@@ -204,6 +204,7 @@ impl Gate {
                     agenda.wake_all(&[Wakeup::Worker, Wakeup::Room]);
                 }
             }
+            BreakerNews::OpenedAfter(failures, now) => self.breaker.learn_tolerance(failures, now),
             BreakerNews::Round { failed_trials, waiting } => {
                 self.breaker.begin_round(failed_trials, waiting);
                 self.pass_over_queued(queue, agenda);
@@ -228,6 +229,11 @@ impl Gate {
         agenda.hand_back(queue.remove_all_but(|job| self.breaker.needs(job.id)), WaitCause::Breaker);
     }
 
+    /// Whether an open breaker is to get another entry from the waiting room in place of this one.
+    pub(super) fn wants_another_than(&mut self, job: &Job) -> bool {
+        job.lease.is_in_room && self.breaker.on_trial() != Some(job.id) && self.breaker.may_be_stale()
+    }
+
     pub(super) fn count_passed_over(&mut self, entries: usize) {
         self.breaker.passed_over(entries);
     }
@@ -236,6 +242,8 @@ impl Gate {
 /// What Redis has said about the breaker.
 pub(crate) enum BreakerNews {
     IsOpen(bool, Instant),
+    /// The process that opened it had seen so many failures in a row.
+    OpenedAfter(usize, Instant),
     /// The search for the next trial's entry begins, while so many entries wait in Redis.
     Round {
         failed_trials: u32,

@@ -168,6 +168,9 @@ impl Engine {
             self.gate.keys.await_check(job, self.pace.are_runs_quick(), &mut self.agenda);
         } else {
             if is_breaker_open && !job.runs_alone && !job.is_suspect() {
+                if self.gate.wants_another_than(&job) {
+                    return self.agenda.hand_back([job], WaitCause::Breaker);
+                }
                 self.gate.pass_over_queued(&mut self.queue, &mut self.agenda);
             }
             self.queue.push(job, &mut self.agenda);

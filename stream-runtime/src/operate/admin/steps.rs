@@ -92,9 +92,10 @@ impl GroupAdmin {
     /// It refuses an id that is pending in several partitions: name the [`partition`](Self::partition).
     pub async fn cancel(&self, id: EntryId) -> Result<Cancelled, Error> {
         let Some(store) = self.partition_that_has(id).await? else { return Ok(Cancelled::NotPending) };
-        let Some(entry) = store.mark_cancelled(id).await? else { return Ok(Cancelled::NotPending) };
+        let Some((entry, was_waiting)) = store.mark_cancelled(id).await? else { return Ok(Cancelled::NotPending) };
         let (dead, _) = store.cancel_waiting("", &[entry]).await?;
-        Ok(if dead.is_empty() { Cancelled::Requested } else { Cancelled::Dead })
+        // A worker's poll may have come first, and written the letter of a waiting entry.
+        Ok(if was_waiting || !dead.is_empty() { Cancelled::Dead } else { Cancelled::Requested })
     }
 
     /// What the steps of a pending entry have recorded, in the order in which they began. Their results are left out.

@@ -17,7 +17,7 @@ pub(crate) const CANCELLED: &str = "an operator has cancelled it";
 
 scripts! {
     impl GroupStore;
-    pub(crate) fn mark_cancelled(id: EntryId) -> Option<EntryRef> = "admin/cancel" with pending, room [cancelled, cursors];
+    pub(crate) fn mark_cancelled(id: EntryId) -> Option<(EntryRef, bool)> = "admin/cancel" with pending, room [cancelled, cursors];
     fn take_cancelled(most_bytes: usize, owner: &str, lease: Duration, only: &[EntryRef]) -> (Taken, Vec<EntryRef>)
         = large "group/take_cancelled" with pending, room, lookup, hand_out [cancelled, cursors];
 }

@@ -10,7 +10,7 @@ const FAR_OFF: u64 = 99_999_999_999_999;
 /// answer's name, and the holder and the gap afterwards.
 fn step(rig: &Rig, fields: &str, step: BreakerStep) -> String {
     rig.ask(&format!("DEL @breaker; HSET @breaker opener b gap 4000 next 0 holder - until 0 {fields}"));
-    let answer = format!("{:?}", rig.go(rig.step_breaker(step, HOUR)));
+    let answer = format!("{:?}", rig.go(rig.step_breaker(step, HOUR, 5)));
     format!("{} {}", answer.split(' ').next().unwrap(), rig.ask("HMGET @breaker holder gap")).trim().to_owned()
 }
 
@@ -18,12 +18,12 @@ fn step(rig: &Rig, fields: &str, step: BreakerStep) -> String {
 fn a_closed_breaker_changes_only_when_it_is_opened() {
     let rig = Rig::empty();
     for step in [Look, Close, AskWithUntried, AskWithOnlyTriedLeft, Renew, Failed, Release] {
-        assert_eq!(rig.go(rig.step_breaker(step, HOUR)), BreakerAnswer::Closed);
+        assert_eq!(rig.go(rig.step_breaker(step, HOUR, 5)), BreakerAnswer::Closed);
     }
     assert_eq!(rig.ask("EXISTS @breaker"), "0");
     // The second call is as if the reply to the first was lost.
-    assert_eq!([Open; 2].map(|step| rig.go(rig.step_breaker(step, HOUR))), [BreakerAnswer::OpenedByUs; 2]);
-    assert!(matches!(rig.go(rig.step_breaker(Look, HOUR)), BreakerAnswer::Open { .. }));
+    assert_eq!([Open; 2].map(|step| rig.go(rig.step_breaker(step, HOUR, 5))), [BreakerAnswer::OpenedByUs; 2]);
+    assert!(matches!(rig.go(rig.step_breaker(Look, HOUR, 5)), BreakerAnswer::Open { .. }));
 }
 
 #[test]

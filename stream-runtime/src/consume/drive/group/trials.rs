@@ -29,6 +29,9 @@ pub(super) async fn follow_breaker(consumer: Arc<GroupConsumer>) {
         let answer = until_ok!(handler, consumer.do_duty(&duty)).await;
         tell(BreakerNews::IsOpen(answer != BreakerAnswer::Closed, Instant::now()));
         handler.reporter.set_gate(GateState::BreakerOpen, answer != BreakerAnswer::Closed);
+        if let BreakerAnswer::Open { tolerance, .. } = answer {
+            tell(BreakerNews::OpenedAfter(tolerance, Instant::now()));
+        }
         if let BreakerAnswer::Open { failed_trials, .. } = answer
             && !engine.with(|engine| engine.gate.breaker().is_in_round(failed_trials))
         {
@@ -51,7 +54,11 @@ pub(super) async fn follow_breaker(consumer: Arc<GroupConsumer>) {
 
 impl GroupConsumer {
     async fn step_breaker(&self, step: BreakerStep) -> Result<BreakerAnswer> {
-        self.partitions[0].store.step_breaker(step, self.group.handler.options.idle.min(MAX_TRIAL_LEASE)).await
+        let tolerance = self.group.engine.with(|engine| engine.gate.breaker().tolerance());
+        self.partitions[0]
+            .store
+            .step_breaker(step, self.group.handler.options.idle.min(MAX_TRIAL_LEASE), tolerance)
+            .await
     }
 
     async fn do_duty(&self, duty: &Duty) -> Result<BreakerAnswer> {

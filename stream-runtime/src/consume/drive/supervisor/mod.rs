@@ -217,13 +217,14 @@ impl Running {
     }
 }
 
-/// Waits for the end of the grace period, and then for as long as the consumer goes on releasing entries.
+/// Waits for the end of the grace period, and then for as long as the consumer goes on ending runs or releasing entries.
 async fn until_stalled(consumer: &dyn Consumer, grace_end: Instant) {
     loop {
-        let (held, _) = consumer.load();
+        let (held, running) = consumer.load();
         sleep_until((Instant::now() + HAND_BACK_TIME).max(grace_end.checked_sub(HAND_BACK_TIME).unwrap_or(grace_end)))
             .await;
-        if Instant::now() >= grace_end && consumer.load().0 >= held {
+        let (still_held, still_running) = consumer.load();
+        if Instant::now() >= grace_end && still_held >= held && still_running >= running {
             return;
         }
     }

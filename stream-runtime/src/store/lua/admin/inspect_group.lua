@@ -44,6 +44,12 @@ if first_unlisted and (not oldest or is_before(ref_in('', first_unlisted), oldes
   oldest = ref_in('', first_unlisted)
 end
 
+-- Asked for what lies before its first entry, XREVRANGE walks through the whole stream.
+local function newest_until(bound)
+  return redis.call('XRANGE', main, '-', bound, 'COUNT', 1)[1]
+    and redis.call('XREVRANGE', main, bound, '-', 'COUNT', 1)[1]
+end
+
 -- An entry that has steps may rightly be days old. So it counts only from when it was due.
 local sleeping = 0
 if (read('HLEN', progress) or 0) > 0 then
@@ -81,7 +87,7 @@ local runnable = count(0, now()) + count(DUE, DUE + now()) + count(LEASED, LEASE
 -- Of the latest entries that the group has read, one that is still on its first run says nothing yet.
 local failed, judged, latest = 0, 0, in_room > 0 and (group_info(main, group) or {})['last-delivered-id']
 for _ = 1, latest and 40 or 0 do
-  local entry = bytes < 8388608 and judged < 20 and newest_until(latest, 1)[1]
+  local entry = bytes < 8388608 and judged < 20 and newest_until(latest)
   if not entry then break end
   local failures = select(6, open_record((read('HMGET', records, entry[1]) or {})[1]))
   local has_failed = (tonumber(failures:match('^%d+')) or 0) > 0

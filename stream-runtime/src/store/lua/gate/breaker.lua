@@ -1,22 +1,33 @@
 -- Makes one step of a group's breaker, which is open while its hash exists. A trial is the run of one entry while it is
--- open. The hash has who opened it, how many trials have failed, the gap between them, when the next is due, and who
--- has a trial until when.
+-- open. The hash has who opened it and after how many failures, how many trials have failed, the gap between them, when
+-- the next is due, and who has a trial until when.
 -- KEYS: breaker hash.
--- ARGV: consumer, how long a trial stays ours without renewal in ms, then the step:
+-- ARGV: consumer, how long a trial stays ours without renewal in ms, how many failures open it for us, then the step:
 --   'look', 'open', 'close', 'renew';
 --   to ask for a trial: 'untried', 'tried', or 'only_tried' if the group has no untried entry;
 --   to end one: 'failed', or 'release' if that is not to delay the next.
 -- Returns {'closed', 'opened' (by this consumer), 'open', 'skip' (offer another entry) or 'granted', the ms until the
---   next trial is due, how many have failed}.
-local breaker, consumer, lease, step = key(), argument(), number(), argument()
+--   next trial is due, how many have failed, after how many failures it opened}.
+local breaker, consumer, lease, tolerance, step = key(), argument(), number(), argument(), argument()
 local FIRST_GAP, LONGEST_GAP, LIFETIME = 1000, 30000, 300000
 -- A trial that is due waits this long for an entry that has not been tried.
 local SEARCH = 2000
 
-local stored = redis.call('HMGET', breaker, 'opener', 'gap', 'next', 'holder', 'until', 'failed')
+local stored = redis.call('HMGET', breaker, 'opener', 'gap', 'next', 'holder', 'until', 'failed', 'tolerance')
 local opener, gap, due, holder = stored[1], tonumber(stored[2]) or FIRST_GAP, tonumber(stored[3]) or 0, stored[4]
 if step == 'open' and not opener then
-  write_expiring(breaker, LIFETIME, 'opener', consumer, 'gap', FIRST_GAP, 'next', now() + FIRST_GAP)
+  write_expiring(
+    breaker,
+    LIFETIME,
+    'opener',
+    consumer,
+    'gap',
+    FIRST_GAP,
+    'next',
+    now() + FIRST_GAP,
+    'tolerance',
+    tolerance
+  )
   return { 'opened', FIRST_GAP }
 elseif not opener then
   return { 'closed', 0 }
@@ -51,4 +62,5 @@ elseif step == 'release' and is_ours then
 else
   save()
 end
-return { step == 'open' and opener == consumer and 'opened' or 'open', math.max(0, due - now()), failed }
+local state = step == 'open' and opener == consumer and 'opened' or 'open'
+return { state, math.max(0, due - now()), failed, stored[7] }

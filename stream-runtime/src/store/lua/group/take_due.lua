@@ -38,13 +38,20 @@ for at, ref in ipairs(in_turns(math.max(count - #refs, math.floor((count + time 
 end
 refs = slice(refs, 1, math.min(count, #refs))
 
--- The newest entries that are pending may be held by other workers, each for a trial of its own.
+-- XPENDING reads only forwards, so this asks for ever earlier and longer spans of time.
 local function newest_untried()
-  local last = redis.pcall('XPENDING', main, group)[3]
-  for _, entry in ipairs(last and newest_until(last, 8) or {}) do
-    local score = score_of(entry[1]) or 0
-    local can_run = (score >= DUE and score <= DUE + time) or (score >= TURN and score < BEHIND_KEY)
-    if can_run and not redis.call('ZSCORE', tried, entry[1]) then return entry[1] end
+  local last, span, rows_left = redis.pcall('XPENDING', main, group)[3], 1, 2048
+  local to = last and tonumber(last:match('^%d+')) or -1
+  while to >= 0 and rows_left > 0 do
+    local from, upto = string.format('%.0f', math.max(to - span + 1, 0)), string.format('%.0f', to)
+    local rows = redis.pcall('XPENDING', main, group, from, upto, 1024, WAITING)
+    for at = #rows, 1, -1 do
+      local id = rows[at][1]
+      local score = score_of(id) or 0
+      local can_run = (score >= DUE and score <= DUE + time) or (score >= TURN and score < BEHIND_KEY)
+      if can_run and not redis.call('ZSCORE', tried, id) then return id end
+    end
+    to, span, rows_left = to - span, 2 * span, rows_left - #rows
   end
 end
 

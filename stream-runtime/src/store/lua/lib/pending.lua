@@ -27,12 +27,6 @@ local function has_lease(row, owner, deliveries)
   return row and row[2] == owner and row[4] == deliveries
 end
 
--- The newest entries up to a bound. Asked for what lies before its first entry, Redis walks through the whole stream.
-local function newest_until(bound, count)
-  if not redis.call('XRANGE', stream_key, '-', bound, 'COUNT', 1)[1] then return {} end
-  return redis.call('XREVRANGE', stream_key, bound, '-', 'COUNT', count)
-end
-
 local function exists(id)
   return redis.call('XRANGE', stream_key, id, id)[1] ~= nil
 end

@@ -44,14 +44,14 @@ local function newest_untried()
   local to = last and tonumber(last:match('^%d+')) or -1
   while to >= 0 and rows_left > 0 do
     local from, upto = string.format('%.0f', math.max(to - span + 1, 0)), string.format('%.0f', to)
-    local rows = redis.pcall('XPENDING', main, group, from, upto, 1024, WAITING)
-    for at = #rows, 1, -1 do
-      local id = rows[at][1]
+    local found = redis.pcall('XPENDING', main, group, from, upto, 1024, WAITING)
+    for at = #found, 1, -1 do
+      local id = found[at][1]
       local score = score_of(id) or 0
       local can_run = (score >= DUE and score <= DUE + time) or (score >= TURN and score < BEHIND_KEY)
       if can_run and not redis.call('ZSCORE', tried, id) then return id end
     end
-    to, span, rows_left = to - span, 2 * span, rows_left - #rows
+    to, span, rows_left = to - span, 2 * span, rows_left - #found
   end
 end
 

@@ -49,6 +49,7 @@ mod entry;
 mod error;
 mod handler;
 // The workspace's tests compile the manual's code, since it needs crates that this one does not.
+mod limit;
 #[cfg(all(doc, not(doctest)))]
 pub mod manual;
 mod middleware;
@@ -85,12 +86,13 @@ pub use crate::delivery::Delivery;
 pub use crate::entry::{DeadLetter, DeadReason, Entry, EntryId, Gap, ParseIdError};
 pub use crate::error::Error;
 pub use crate::handler::{FromCall, Notice, Shutdown, State};
+pub use crate::limit::Limit;
 pub use crate::middleware::{Call, Next};
 #[doc(inline)]
 pub use crate::operate::admin;
 #[cfg(feature = "dashboard")]
 pub use crate::operate::dashboard::Dashboard;
-pub use crate::options::{Limit, Options, Retention, Settings};
+pub use crate::options::{Options, Retention, Settings};
 #[cfg(feature = "testing")]
 pub use crate::publish::Recording;
 pub use crate::publish::{Output, Partitioned, Publisher};

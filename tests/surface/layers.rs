@@ -7,7 +7,7 @@ use syn::{Item, UseTree};
 use crate::{root, sources};
 
 /// A module may use those before it.
-const ORDER: &str = "support cron entry delivery codec error retry testing store publish report middleware steps \
+const ORDER: &str = "support limit cron entry delivery codec error retry testing store publish report middleware steps \
     options handler consume sql runtime operate manual private lib";
 
 /// Of a module, or of the one from which the crate's root exports this name.

@@ -131,7 +131,7 @@ pub fn key_wait(key: &KeyCount) -> String {
 
 /// Reads a rate as the attribute takes it, as its runs and its period.
 pub fn parse_rate(text: &str) -> Result<(u32, Duration), String> {
-    crate::options::Rate::parse(text).map(|rate| (rate.runs, rate.period))
+    crate::limit::Rate::parse(text).map(|rate| (rate.runs, rate.period))
 }
 
 /// Why a group's runs wait, or `None` if they do not.

@@ -4,9 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::limit::Rate;
 use super::retention::Retention;
 use super::value::{CENTURY, Checked, FromSetting, Text, Value};
+use crate::limit::Rate;
 use crate::middleware::{Layer, Middleware};
 use crate::retry::RetryPolicy;
 use crate::store::{MAX_PARTITIONS, Subscription};

@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::Value as Json;
 
-use super::limit::Rate;
 use super::retention::Retention;
+use crate::limit::Rate;
 use crate::support::text::parse_duration;
 
 /// Longer durations overflow a clock.

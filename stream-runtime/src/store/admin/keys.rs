@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::options::{Limit, Rate};
+use crate::limit::{Limit, Rate};
 use crate::store::Result;
 use crate::store::group::key_limits::spacing;
 use crate::store::group::{GroupStore, Lane};

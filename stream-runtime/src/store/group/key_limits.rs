@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 
 use super::{EntryRef, GroupStore, Lane, SCRIPT_PAGE};
-use crate::options::Rate;
+use crate::limit::Rate;
 use crate::store::Result;
 use crate::store::reply::replies;
 use crate::store::script::{List, arguments, scripts};

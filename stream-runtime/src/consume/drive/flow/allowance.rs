@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use crate::options::Rate;
+use crate::limit::Rate;
 use crate::store::{Reservation, Reserved};
 
 /// One reservation covers at most this much time, or four round trips. That is all that a killed process wastes.

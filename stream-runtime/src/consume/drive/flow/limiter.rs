@@ -11,8 +11,8 @@ use super::demand::Demand;
 use super::line::{Admitted, Line, Share};
 use crate::consume::drive::outage::until_ok;
 use crate::handler::Handler;
-use crate::options::Limit;
-use crate::options::Rate;
+use crate::limit::Limit;
+use crate::limit::Rate;
 use crate::store::{LimitKeys, Reservation, Store};
 use crate::support::lock;
 

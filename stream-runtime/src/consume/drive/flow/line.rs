@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use super::allowance::Allowance;
-use crate::options::Limit;
+use crate::limit::Limit;
 use crate::store::Reservation;
 
 /// How far one run of weight 1 moves its handler back in the line.

@@ -279,3 +279,14 @@ fn a_limit_for_keys_needs_a_key() {
     let builder = Rig::start().builder("a", |options| options.key_rate(5, SECOND));
     assert_has(builder.build().unwrap_err(), &["`key_rate` needs a key"]);
 }
+
+#[test]
+fn a_backlog_runs_under_a_key_breaker_with_no_other_limit() {
+    let rig = Rig::start();
+    rig.add_many(0..300, "key a sleep 20");
+    rig.add_many(300..600, "key b sleep 20");
+    let _worker = start(&rig, "a", |it| Setup { key_breaker: Some(3), ..it });
+    rig.expect_once(0..600);
+    let scripts = rig.info("cmdstat_evalsha");
+    assert!(scripts["calls=".len()..].split(',').next().unwrap().parse::<u64>().unwrap() < 3000, "{scripts}");
+}

@@ -41,6 +41,12 @@ local function wait_until(time, ref)
   return 4 + (keeps_order and park_end(time or now() + 1000, ref) - now() or 0)
 end
 
+-- In a lane, replayed letters come last.
+local function comes_before(ref, other)
+  if is_replay(ref) ~= is_replay(other) then return is_replay(other) end
+  return is_before(ref, other)
+end
+
 local function check(ref, lane, has_slot)
   local it = known[lane]
   if is_expired(ref) then return -2 end
@@ -50,8 +56,8 @@ local function check(ref, lane, has_slot)
     return it.newest and is_before(ref, it.newest) and -1 or 4
   else
     local room, time = room_of(it)
-    if room > 0 and has_lanes and it.has_queue == nil then it.has_queue = refs_in(lane, 1)[1] ~= nil end
-    if room == 0 or it.has_queue then return wait_until(time, ref) end
+    if room > 0 and has_lanes and it.first == nil then it.first = refs_in(lane, 1)[1] or false end
+    if room == 0 or it.first and comes_before(it.first, ref) then return wait_until(time, ref) end
     take_slot(it, lane, ref)
   end
   return slot_flags(it)

@@ -9,7 +9,11 @@ local debounce, debounce_max, expire = number(), number(), number()
 local LONGEST_PARK, BREAKER_LIFETIME = 600000, 900000
 
 local function are_keys_limited()
-  return usual_concurrency or usual_interval or debounce or redis.call('EXISTS', key_states, key_limits) > 0
+  return usual_concurrency
+    or usual_interval
+    or has_breaker
+    or debounce
+    or redis.call('EXISTS', key_states, key_limits) > 0
 end
 
 local function is_expired(ref)

@@ -48,7 +48,7 @@ fn a_key_uses_its_slots_and_no_more_in_all_processes_together() {
 #[test]
 fn a_flooded_key_holds_up_no_other_and_costs_redis_little() {
     let rig = Rig::start();
-    rig.add_many(0..20_000, "key flood sleep 200");
+    rig.add_many(0..20_000, "key flood sleep 300");
     let _worker = start(&rig, "a", |it| Setup { key_concurrency: Some(2), idle: 60 * SECOND, ..it });
     until("the flood is set aside", || rig.status().set_aside > 19_000 && rig.status().lag == 0);
     let commands = || rig.info("total_commands_processed").parse::<u64>().unwrap();

@@ -81,11 +81,14 @@ fn the_steps_of_a_waiting_entry_and_of_a_letter_go_too() {
 #[test]
 fn no_pattern_of_erased_entries_is_a_loss_or_a_gap_also_after_a_later_trim() {
     let rig = Rig::start();
+    let has_counts = rig.info("redis_version").as_str() >= "7";
     for (is_cursor, erased) in
         [false, true].into_iter().flat_map(|it| [0b0001, 0b0010, 0b0110, 0b0100, 0b1000, 0b1111].map(|bits| (it, bits)))
     {
         rig.run("FLUSHALL");
         let mode = move |options: Options| if is_cursor { options.cursor("workers").stop_on_gap() } else { options };
+        // On Redis 6.2, a cursor finds a possible gap in any stream that has been empty, for whatever reason.
+        let erased = if is_cursor && !has_counts && erased == 0b1111 { 0b0111 } else { erased };
         let add = |n: u64| rig.add(&format!("n {n} key {}", if erased >> n & 1 == 1 { "secret" } else { "other" }));
         _ = [0, 1].map(add);
         rig.drain(mode);
@@ -98,7 +101,7 @@ fn no_pattern_of_erased_entries_is_a_loss_or_a_gap_also_after_a_later_trim() {
         rig.drain(mode);
         assert_eq!(rig.journal.run_count() - before, 3 - (erased >> 2).count_ones() as usize, "{is_cursor} {erased:b}");
         // Redis 6.2 cannot tell a trim of read entries from one of unread entries.
-        if rig.info("redis_version").as_str() >= "7" {
+        if has_counts {
             add(5);
             rig.run("XTRIM orders MAXLEN 1");
             rig.drain(mode);

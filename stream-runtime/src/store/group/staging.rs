@@ -74,10 +74,10 @@ impl GroupStore {
         count: usize,
     ) -> Result<Option<Vec<Entry>>> {
         let source = self.over(self.store.confirming(Patience::Brief));
-        // This comes first, since a new primary may have no replicas, and may lack what the old one has given us.
-        let has_to_confirm = source.store.has_to_confirm(self.keys.slot).await?;
+
         let (page, queue) = (self.read_staged(target, after, count).await?, self.keys.staging_stream(&target.key));
-        let Some(last) = page.last().filter(|_| has_to_confirm) else { return Ok(Some(page)) };
+        // Also without replicas: a new primary may have none, and may have staged these under another epoch.
+        let Some(last) = page.last() else { return Ok(Some(page)) };
         Ok(source.check_source(Key(queue), (&target.key, &target.epoch), last.id()).await?.then_some(page))
     }
 

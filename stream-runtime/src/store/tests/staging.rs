@@ -211,3 +211,15 @@ fn a_target_with_nothing_staged_keeps_its_last_id() {
     rig.ask("HSET @staging epoch:t abc~5-0; ZADD @staged 1 t");
     assert_eq!([rig.forward_all(), rig.ask("HGET @staging epoch:t")], ["", "abc 5-0"]);
 }
+
+#[test]
+fn a_turn_from_before_a_failover_gets_no_outputs_that_were_staged_after_it() {
+    let rig = Rig::holding(2);
+    rig.stage(1);
+    let before = rig.go(rig.take_staged(1, NOW)).remove(0);
+    assert_eq!(rig.go(rig.read_confirmed(&before, EntryId::ZERO, 9)).map(|page| page.len()), Some(1));
+    rig.ask("DEL @staged @staging @staged=t");
+    rig.stage(2);
+    assert!(rig.go(rig.read_confirmed(&before, EntryId::ZERO, 9)).is_none());
+    assert_eq!(rig.forward_all(), "2");
+}

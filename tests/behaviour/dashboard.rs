@@ -2,6 +2,7 @@ use std::io::{BufRead, BufReader};
 
 use stream_runtime_suite::web::{Site, ask, get};
 
+use crate::dashboard_letters::finished;
 use crate::prelude::*;
 use crate::streamctl;
 
@@ -112,8 +113,11 @@ fn letters_are_paged_filtered_and_said_to_be_a_sample_at_a_cost_that_does_not_gr
         (next, rows) = (link(&page, "rel=\"next\""), rows + page.matches("name=\"letter\"").count());
     }
     assert_eq!(rows, 500);
-    let apply = |filter: &str| ask("POST", &format!("{url}/apply?{OF}&action=replay-all&{filter}"), &[], "").text;
-    assert_has(get(&format!("{url}/confirm?{OF}&action=replay-all&error=error+1")), &["Replay 10,000 dead letters?"]);
+    let apply = |filter: &str| outcome(&format!("{url}/apply?{OF}&action=replay-all&{filter}"));
+    assert_has(
+        finished(&format!("{url}/confirm?{OF}&action=replay-all&error=error+1")),
+        &["Replay 10,000 dead letters?"],
+    );
     ["reason=typo", "id=typo", "last=0_1-0"].iter().for_each(|filter| assert_has(apply(filter), &["Replayed 0"]));
     assert_has(apply("error=error+1"), &["Replayed 10,000"]);
 }
@@ -148,7 +152,13 @@ fn many_tabs_poll_no_more_than_one_and_retry_now_works() {
 /// Answers a page's question with yes.
 #[track_caller]
 pub fn confirm(url: &str, question: &str) -> String {
-    ask("POST", &format!("{url}/{}", action(question, "")), &[], "").text
+    outcome(&format!("{url}/{}", action(question, "")))
+}
+
+/// Posts a change, and returns the page that tells how it has ended.
+fn outcome(url: &str) -> String {
+    let answer = ask("POST", url, &[], "");
+    if answer.text.contains("<progress") { finished(&answer.url) } else { answer.text }
 }
 
 /// The first change that a page offers whose URL begins like this.
@@ -168,7 +178,7 @@ fn the_question_counts_every_letter_that_matches_shows_some_and_no_other_goes() 
     let rig = with_letters(3000);
     (0..1200).for_each(|n| add_letter(&rig, 9000 + n, "another"));
     let (_site, url) = serve(rig.admin(), same);
-    let question = get(&format!("{url}/confirm?{OF}&action=purge-all&error=error+1"));
+    let question = finished(&format!("{url}/confirm?{OF}&action=purge-all&error=error+1"));
     assert_has(&question, &["Purge 1,500 dead letters?", "<code>1-0</code>"]);
     add_letter(&rig, 99_999, "error 1");
     assert_has(confirm(&url, &question), &["Purged 1,500 dead letters"]);

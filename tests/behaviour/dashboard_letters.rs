@@ -9,7 +9,7 @@ use crate::prelude::*;
 #[track_caller]
 pub fn finished(url: &str) -> String {
     let mut page = String::new();
-    until(url, || {
+    within(180 * SECOND, url, || {
         page = get(url);
         !page.contains("<progress")
     });

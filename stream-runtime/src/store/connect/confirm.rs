@@ -231,7 +231,9 @@ impl Task {
         if self.has_role && is_due(COUNT_INTERVAL / 2) {
             match link.send_one(command!("ROLE"), RESPONSE_TIMEOUT).await {
                 Ok(role) => lock(replicas).handle_offsets(offsets_in(role), Instant::now()),
-                Err(error) if error.needs_reconnect() => return Err(error),
+                Err(error) if error.code().is_empty() => return Err(error),
+                // Closing the connection for an expired token would leave the writes that are on their way in doubt.
+                Err(error) if error.needs_reconnect() => {}
                 Err(error) => self.has_role = error.is_temporary(),
             }
         }

@@ -23,7 +23,9 @@ fn skip_gap(rig: &Rig) -> Duration {
 fn ten_minutes_of_outage_cost_a_few_dozen_calls_one_alert_and_no_dead_letter() {
     let rig = Rig::start();
     rig.add_many(0..20_000, &format!("fail 99 mend {}", rig.gate("up")));
-    let workers = ["a", "b"].map(|name| Running::start(setup(&rig, name).builder(&rig.journal)));
+    // No lease may run out while a busy machine moves the backlog, since that counts as a delivery.
+    let patient = |name| Setup { idle: 5 * SECOND, ..setup(&rig, name) };
+    let workers = ["a", "b"].map(|name| Running::start(patient(name).builder(&rig.journal)));
     until("both have stopped", || workers.iter().all(|worker| worker.status().gate == GateState::BreakerOpen));
     let (before, mut gaps) = (rig.journal.run_count(), Vec::new());
     until("ten minutes have passed", || {

@@ -22,15 +22,16 @@ function keepTicks(form) {
     const count = `${ticks.size.toLocaleString("en")} selected${elsewhere.length ? `, ${elsewhere.length.toLocaleString("en")} of them not on this page` : ""}`;
     form.querySelectorAll("output").forEach((output) => (output.value = count));
   };
-  const load = () => {
+  const load = (/** @type {string[]} */ early) => {
     const isUsedUp = isAfterAction && sessionStorage.getItem(used) === name;
     sessionStorage.removeItem(used);
-    ticks = new Set(isUsedUp ? [] : JSON.parse(sessionStorage.getItem(name) ?? "[]"));
+    ticks = new Set([...(isUsedUp ? [] : JSON.parse(sessionStorage.getItem(name) ?? "[]")), ...early]);
     show();
   };
 
-  load();
-  addEventListener("pageshow", ({ persisted }) => persisted && load());
+  // On a slow link, some may have been ticked before this script has come.
+  load(boxes.filter((box) => box.checked).map((box) => box.value));
+  addEventListener("pageshow", ({ persisted }) => persisted && load([]));
   form.addEventListener("submit", () => sessionStorage.setItem(used, name));
   form.addEventListener("change", ({ target: box }) => {
     if (box instanceof HTMLInputElement) ticks[box.checked ? "add" : "delete"](box.value);

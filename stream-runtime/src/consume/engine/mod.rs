@@ -92,7 +92,7 @@ impl Engine {
             terms: options.terms(),
             ledger: Ledger::new(options),
             intake: Intake::new(options, partitions),
-            pace: Pace::new(options.concurrency, options.has_key(), now),
+            pace: Pace::new(options.concurrency, options.terms().has_leases && !options.has_key(), now),
             gate: Gate::new(options, partitions),
             lanes: Lanes::new(options, partitions),
             turns: Turns::new(partitions),

@@ -16,7 +16,8 @@ const STALL: Duration = Duration::from_millis(10);
 
 pub(crate) struct Pace {
     concurrency: usize,
-    has_keys: bool,
+    /// Whether to stay within [`MAX_AHEAD_WITHOUT_KEYS`].
+    keeps_pending_short: bool,
     /// The average time of one entry, in nanoseconds.
     entry_time: f64,
     round_trip: Option<Duration>,
@@ -30,10 +31,10 @@ pub(crate) struct Pace {
 }
 
 impl Pace {
-    pub(super) fn new(concurrency: usize, has_keys: bool, now: Instant) -> Self {
+    pub(super) fn new(concurrency: usize, keeps_pending_short: bool, now: Instant) -> Self {
         Self {
             concurrency,
-            has_keys,
+            keeps_pending_short,
             entry_time: f64::INFINITY,
             round_trip: None,
             horizon: MIN_HORIZON,
@@ -91,7 +92,7 @@ impl Pace {
         let possible = self.concurrency as f64 * self.horizon.as_nanos() as f64 / self.entry_time;
         // A distant server needs all that it can send in a round trip, at about 2 µs for an entry.
         let in_a_round_trip = self.round_trip.map_or(0, |time| time.subsec_micros() as usize / 2);
-        let most = if self.has_keys { usize::MAX } else { MAX_AHEAD_WITHOUT_KEYS.max(in_a_round_trip) };
+        let most = if self.keeps_pending_short { MAX_AHEAD_WITHOUT_KEYS.max(in_a_round_trip) } else { usize::MAX };
         self.just_ended(now).min(possible as usize).min(self.for_distance(MAX_AHEAD)).min(most)
     }
 
@@ -131,7 +132,7 @@ mod tests {
 
     fn ahead_after(runs: usize, each: Duration, quiet: Duration) -> usize {
         let now = Instant::now();
-        let mut pace = Pace::new(16, false, now);
+        let mut pace = Pace::new(16, true, now);
         (0..runs).for_each(|_| pace.ran(1, each, now));
         pace.ahead(now + quiet)
     }

@@ -117,6 +117,8 @@ fn heading(figure: &str) -> &str {
         "waiting" => "Waiting in Redis",
         "times_ideal" => "Times the ideal time",
         "secs" => "Seconds",
+        "find_secs" => "Finding, s",
+        "erase_secs" => "Erasing, s",
         "percent_of_rate" => "% of the rate",
         "most_percent" => "% in the busiest second",
         "scripts_each" => "Scripts for each run",

@@ -42,6 +42,9 @@ pub async fn takeover(args: &Args, redis: &mut Connection) -> Result<Value> {
     let mut reads = redis::pipe();
     reads.cmd("XGROUP").arg(("CREATE", STREAM, GROUP, 0));
     (0..args.n).for_each(|n| _ = reads.cmd("XREADGROUP").arg(("GROUP", GROUP, n, "COUNT", 1, "STREAMS", STREAM, ">")));
+    // Only what an earlier owner holds is taken at once. Any other consumer may still be running its entries.
+    let info = format!("{{{STREAM}}}:{GROUP}:info");
+    (0..args.n).for_each(|n| _ = reads.cmd("HSET").arg((&info, format!("terms:{n}"), "60000 0 ordered")));
     reads.exec(redis)?;
     start(in_order(args.via(), |options| options)).await?;
     Ok(json!({ "secs": until_succeeded(args.n).await }))

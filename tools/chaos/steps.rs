@@ -37,25 +37,31 @@ struct Done<'a> {
 }
 
 /// A line of the journal.
-#[derive(Serialize, Deserialize)]
-enum Seen {
-    /// With the time at which its run began.
-    Started(u64, String, Duration),
-    Finished(u64, String, Duration),
+#[derive(Debug, Serialize, Deserialize)]
+struct Seen {
+    n: u64,
+    step: String,
+    process: u32,
+    run_began: Duration,
+    /// `None` at the step's start.
+    finished: Option<Duration>,
 }
 
 #[stream_handler(stream = "orders", group = "workers", idempotency_key = "n", concurrency = 64)]
 async fn fulfil(Order { n }: Order, steps: Steps, State(journal): State<Journal>) -> Result<(), HandlerError> {
-    let note = |seen: Seen| journal.note(Note::Line(format!("{MARK}{}", serde_json::to_string(&seen).unwrap())));
-    let began = now();
+    let (process, run_began) = (std::process::id(), now());
+    let note = |step: &str, finished| {
+        let seen = Seen { n, step: step.to_owned(), process, run_began, finished };
+        journal.note(Note::Line(format!("{MARK}{}", serde_json::to_string(&seen).unwrap())));
+    };
     let run = async |name: String| {
         steps
             .run(&name, async |step| {
-                note(Seen::Started(n, name.clone(), began));
+                note(&name, None);
                 step.publish("done", &Done { n, step: &name })
             })
             .await?;
-        note(Seen::Finished(n, name, now()));
+        note(&name, Some(now()));
         Ok::<_, HandlerError>(())
     };
     tokio::try_join!(run("left".into()), run("right".into()))?;
@@ -125,16 +131,17 @@ pub fn run(plan: Plan) -> Vec<String> {
 /// A run that began earlier may be at the same step, as one that has lost its lease is.
 fn repeated_steps(seen: &[Seen]) -> Vec<String> {
     let mut finished = HashMap::<_, Duration>::new();
-    for seen in seen {
-        if let Seen::Finished(n, step, at) = seen {
-            finished.entry((n, step)).and_modify(|first| *first = *at.min(first)).or_insert(*at);
-        }
+    for (seen, at) in seen.iter().filter_map(|seen| Some((seen, seen.finished?))) {
+        finished.entry((seen.n, &seen.step)).and_modify(|first| *first = at.min(*first)).or_insert(at);
     }
-    let repeated = seen.iter().filter_map(|seen| match seen {
-        Seen::Started(n, step, began) if finished.get(&(n, step))? < began => Some((n, step)),
-        _ => None,
-    });
-    repeated.map(|(n, step)| format!("step {step:?} of entry {n} ran again after it had finished")).collect()
+    let is_repeated = |it: &&Seen| {
+        it.finished.is_none() && finished.get(&(it.n, &it.step)).is_some_and(|first| *first < it.run_began)
+    };
+    let describe = |Seen { n, step, .. }: &Seen| {
+        let history = String::from_iter(seen.iter().filter(|it| it.n == *n).map(|it| format!("\n  {it:?}")));
+        format!("step {step:?} of entry {n} ran again after it had finished:{history}")
+    };
+    seen.iter().filter(is_repeated).map(describe).collect()
 }
 
 fn outputs_in(done: &Raw) -> HashMap<u64, Vec<String>> {

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::{GroupAdmin, millis};
 use crate::steps::log::{Log, Record};
+use crate::store::LoadedSteps;
 use crate::{EntryId, Error, Tally};
 
 /// One step of an entry.
@@ -102,7 +103,7 @@ impl GroupAdmin {
     pub async fn steps(&self, id: EntryId) -> Result<Vec<StepStatus>, Error> {
         let Some(store) = self.partition_that_has(id).await? else { return Ok(Vec::new()) };
         let Some(row) = super::pending::rows_of(store, id).await?.into_iter().next() else { return Ok(Vec::new()) };
-        let ((now, records), mut steps) = (store.load_steps(row.entry_ref, None).await?, Vec::new());
+        let (LoadedSteps { now, records, .. }, mut steps) = (store.load_steps(row.entry_ref, None).await?, Vec::new());
         for (name, record) in Log::parse(&records).states() {
             let (state, until, error, children) = match record.clone() {
                 Record::Failed(_, error) => (StepState::Retrying, None, Some(error), None),

@@ -28,7 +28,7 @@ pub(crate) use self::room::{Choice, Lane, LastCopy, TakenDue, WaitingEntry};
 pub(super) use self::settle::IdempotencyKey;
 pub(crate) use self::settle::{Completion, LeaseStatus};
 pub(crate) use self::staging::{Staged, StagedTarget};
-pub(crate) use self::steps::{StepEffects, StepRecord};
+pub(crate) use self::steps::{LoadedSteps, StepEffects, StepRecord};
 use super::Store;
 use super::keys::Keys;
 use super::reply::{FromReply, replies};

@@ -35,6 +35,13 @@ pub(crate) struct StepEffects {
     pub(crate) tally: Option<(String, u64)>,
 }
 
+pub(crate) struct LoadedSteps {
+    pub(crate) now: u64,
+    pub(crate) records: Vec<Bytes>,
+    /// If not, another worker may have finished the entry, and its records are gone with it.
+    pub(crate) is_ours: bool,
+}
+
 pub(crate) struct FoundSignal {
     pub(crate) now: u64,
     pub(crate) arrived: Option<u64>,
@@ -84,7 +91,7 @@ scripts! {
     impl GroupStore;
     fn append(targets: &Targets<'_>, entries: List<'_, EntryRef>, records: Records<'_>) -> (Vec<bool>, bool)
         = "steps/record" with pending, room, lookup, progress, schedule, signals, outputs;
-    fn load_page(entry: EntryRef, after: usize, most_bytes: usize, lease: (&str, u64)) -> (u64, usize, Vec<Bytes>) = large "steps/load" with pending, room, progress;
+    fn load_page(entry: EntryRef, after: usize, most_bytes: usize, lease: (&str, u64)) -> (u64, usize, Vec<Bytes>, bool) = large "steps/load" with pending, room, progress;
     fn read_signal(key: IdempotencyKey<'_>, name: &str) -> FoundSignal = "steps/find_signal" [signals];
     pub(crate) fn read_tally(token: &str) -> FoundTally = "steps/read_tally" [tallies];
     fn forget_page_of_steps() -> bool = "steps/forget" with pending, room, old_records, holders, progress [dead];
@@ -116,15 +123,15 @@ impl GroupStore {
         self.store.confirming(Patience::Brief).has_to_confirm(self.keys.slot).await
     }
 
-    /// The server's time, and the entry's records. An operator has no `lease`.
-    pub(crate) async fn load_steps(&self, entry: EntryRef, lease: Option<Lease>) -> Result<(u64, Vec<Bytes>)> {
+    /// An operator has no `lease`.
+    pub(crate) async fn load_steps(&self, entry: EntryRef, lease: Option<Lease>) -> Result<LoadedSteps> {
         let (lease, mut records) =
             (lease.map_or(("", u64::MAX >> 32), |it| (self.name(it.role), it.deliveries)), Vec::new());
         loop {
-            let (now, count, page) = self.load_page(entry, records.len(), SCRIPT_BYTES, lease).await?;
+            let (now, count, page, is_ours) = self.load_page(entry, records.len(), SCRIPT_BYTES, lease).await?;
             records.extend(page);
             if records.len() >= count {
-                return Ok((now, records));
+                return Ok(LoadedSteps { now, records, is_ours });
             }
         }
     }

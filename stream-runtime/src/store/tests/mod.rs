@@ -13,6 +13,7 @@ mod room;
 mod scheduling;
 mod settling;
 mod staging;
+mod steps;
 
 pub(crate) use self::rig::{Rig, entry_ref, id};
 

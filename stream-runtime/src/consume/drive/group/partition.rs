@@ -154,6 +154,11 @@ impl Partition {
         })
     }
 
+    /// Whether a failover or a restart may have undone this entry's delivery.
+    pub(super) fn may_be_undone(&self, job: &Job, engine: &Engine) -> bool {
+        engine.ledger.arrival_of(job.id).is_some_and(|at| self.store.store.has_reconnected_since(at))
+    }
+
     pub(super) fn taker(&self, role: ConsumerRole) -> Taker {
         Taker { partition: self.index, role }
     }

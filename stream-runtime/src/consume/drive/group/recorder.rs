@@ -11,34 +11,36 @@ use crate::consume::engine::Job;
 use crate::report::EventKind;
 use crate::steps::log::{Log, Record};
 use crate::steps::session::{Held, Request, Session};
-use crate::store::{Lease, Result, SCRIPT_BYTES, SCRIPT_PAGE, StepRecord};
+use crate::store::{Lease, LoadedSteps, Result, SCRIPT_BYTES, SCRIPT_PAGE, StepRecord};
 
 pub(super) async fn open(
     partition @ Partition { store, stream, steps, .. }: &Partition,
     job: &Job,
 ) -> Result<Arc<Session>> {
-    let (entry_ref, lease, is_ours) = (job.id.entry_ref, job.lease, is_surely_ours(partition, job).await?);
-    let (time, records) = match lease {
-        Lease::FIRST if job.keys.as_ref().is_some_and(|keys| !keys.has_steps) => {
-            (stream.server_time().await?, Vec::new())
-        }
-        _ => store.load_steps(entry_ref, Some(lease)).await?,
+    let (entry_ref, lease, is_confirmed) = (job.id.entry_ref, job.lease, is_lease_confirmed(partition, job).await?);
+    let is_new = lease == Lease::FIRST && job.keys.as_ref().is_some_and(|keys| !keys.has_steps);
+    let LoadedSteps { now, records, is_ours } = match is_new && !may_be_undone(partition, job) {
+        true => LoadedSteps { now: stream.server_time().await?, records: Vec::new(), is_ours: true },
+        false => store.load_steps(entry_ref, Some(lease)).await?,
     };
-    let (idempotency_key, clock) = (job.idempotency_key().unwrap_or_default().into(), (Instant::now(), time));
+    let (idempotency_key, clock) = (job.idempotency_key().unwrap_or_default().into(), (Instant::now(), now));
     let held =
         Held { store: store.clone(), recorder: steps.requests.clone(), entry_ref, lease, idempotency_key, clock };
     let session = Session::new(held, Log::parse(&records));
-    if !is_ours {
+    if !(is_confirmed && is_ours) {
         session.interrupt();
     }
     Ok(session)
 }
 
+fn may_be_undone(partition: &Partition, job: &Job) -> bool {
+    partition.group.engine.with(|engine| partition.may_be_undone(job, engine))
+}
+
 /// A failover can undo a lease, and then another worker may finish the very step that we are about to begin. So where there
 /// can be one, the replicas confirm the lease first. A record at position 0 checks it, and stores nothing.
-async fn is_surely_ours(Partition { group, store, steps, .. }: &Partition, job: &Job) -> Result<bool> {
-    let arrival = group.engine.with(|engine| engine.ledger.arrival_of(job.id));
-    if !arrival.is_some_and(|at| store.store.has_reconnected_since(at)) && !store.has_replicas().await? {
+async fn is_lease_confirmed(partition @ Partition { store, steps, .. }: &Partition, job: &Job) -> Result<bool> {
+    if !store.has_replicas().await? && !may_be_undone(partition, job) {
         return Ok(true);
     }
     let (answer, answered) = oneshot::channel();

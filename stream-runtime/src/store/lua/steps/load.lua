@@ -1,15 +1,12 @@
 -- Reads a page of the records of an entry's steps, after a position. For the entry's holder, a new run begins.
--- Returns {the time, how many records there are, those of the page}.
+-- Returns {the time, how many records there are, those of the page, 1 if the lease holds}.
 local ref, after, bytes_left, owner, deliveries = argument(), number(), number(), argument(), number()
 local header, is_woken = unpack(redis.call('HMGET', progress, ref, '!' .. ref))
 local count, base = open(header or '')
-if is_woken then
-  local stored_deliveries, stored_owner = open_record(redis.call('HMGET', records, ref)[1])
-  local is_ours = stored_owner == owner and stored_deliveries == deliveries
-  if is_ours or (not is_replay(ref) and has_lease(pending(ref), owner, deliveries)) then
-    redis.call('HDEL', progress, '!' .. ref)
-  end
-end
+local stored_deliveries, stored_owner = open_record(redis.call('HMGET', records, ref)[1])
+local is_ours = (stored_owner == owner and stored_deliveries == deliveries)
+  or (not is_replay(ref) and has_lease(pending(ref), owner, deliveries))
+if is_woken and is_ours then redis.call('HDEL', progress, '!' .. ref) end
 local page = {}
 while after < (count or 0) and bytes_left > 0 do
   local fields = {}
@@ -22,4 +19,4 @@ while after < (count or 0) and bytes_left > 0 do
   end
   after = after + #fields
 end
-return { now(), count or 0, page }
+return { now(), count or 0, page, is_ours and 1 or 0 }

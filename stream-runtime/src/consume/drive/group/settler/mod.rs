@@ -188,9 +188,7 @@ impl Partition {
         if *in_doubt {
             return LastCopy::default();
         }
-        let may_be_undone =
-            engine.ledger.arrival_of(job.id).is_some_and(|at| self.store.store.has_reconnected_since(at));
-        LastCopy { may_be_undone, ..engine.ledger.last_copy(job.id, Instant::now()) }
+        LastCopy { may_be_undone: self.may_be_undone(job, engine), ..engine.ledger.last_copy(job.id, Instant::now()) }
     }
 
     /// The end of an entry in a lane makes the next one due.

@@ -185,6 +185,19 @@ fn a_copy_that_waits_behind_its_order_key_does_not_block_the_earlier_copy() {
     assert_eq!(Vec::from_iter(rig.journal.runs().iter().map(|run| run.n)), [1, 1, 2, 3]);
 }
 
+/// A later copy gets the key if it asks just as the earlier one has gone to wait behind their order key.
+#[test]
+fn a_later_copy_that_has_got_the_key_first_gives_way_to_the_earlier_one() {
+    let rig = Rig::start();
+    let setup = Setup { ordered: true, dedupe: Some(3600 * SECOND), ..rig.setup("a") };
+    rig.ask::<()>("XADD orders 1 n 1 key k _event_id e1");
+    rig.ask::<()>("XADD orders 2 n 1 key k _event_id e1");
+    rig.ask::<()>("HSET {orders}:workers:holders {orders}:workers:dedupe=e1 2-0");
+    rig.add("n 2 key k _event_id e2");
+    let _worker = Running::start(setup.builder(&rig.journal));
+    rig.expect_once(1..=2);
+}
+
 #[test]
 fn copies_with_different_order_keys_never_wait_for_each_other() {
     let rig = Rig::start();

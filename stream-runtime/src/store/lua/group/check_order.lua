@@ -12,6 +12,11 @@ local function follow(ref, record)
   return lease(owner .. ':recovery', idle, ref, deliveries, cause, lane, size, failures)
 end
 
+-- The copy that it waits for may be one of its followers. Under a lease, that would keep their idempotency key for good.
+local function waits_for_a_copy(record)
+  return select(3, open_record(record)) == 'behind_copy'
+end
+
 local answers = {}
 while has_more_arguments() do
   local lane, after, most, checked = argument(), argument(), number(), list()
@@ -25,7 +30,7 @@ while has_more_arguments() do
     stored = stored or (may_follow and call_for(refs, { 'HMGET', records }))
     if is_checked[ref] then
       is_moving = true
-    elseif may_follow and follow(ref, stored[at]) then
+    elseif may_follow and not waits_for_a_copy(stored[at - 1]) and follow(ref, stored[at]) then
       followers = followers + 1
     else
       first_waiting = ref

@@ -138,7 +138,7 @@ impl Setup {
         let options = self.total_concurrency.into_iter().fold(options, Options::total_concurrency);
         let options = self.breaker.into_iter().fold(options, Options::breaker).concurrency(self.concurrency);
         match self.noack {
-            true => options.noack(),
+            true => options.idle(self.idle).noack(),
             false => options.idle(self.idle).retry(Fixed::new(self.delay)).max_retries(self.max_retries),
         }
     }

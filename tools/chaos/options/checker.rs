@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use stream_runtime_suite::journal::{Journal, Run, most_at_once, most_starts_within};
 use stream_runtime_suite::raw::Letter;
-use stream_runtime_suite::wait::SECOND;
+use stream_runtime_suite::wait::{SECOND, ms};
 use stream_runtime_suite::worker::Setup;
 
 use super::draw::{Fate, MAX_RETRIES, Planned};
@@ -52,6 +52,11 @@ impl History<'_> {
 
 fn position(id: &str) -> usize {
     id.strip_prefix("1-").and_then(|position| position.parse().ok()).expect(id)
+}
+
+/// The journal does not name batches.
+fn is_of_same_batch(one: &Run, other: &Run) -> bool {
+    one.worker == other.worker && one.id != other.id && one.started.abs_diff(other.started) < ms(20)
 }
 
 impl Ledger<'_> {
@@ -137,31 +142,50 @@ impl Ledger<'_> {
         for (at, (entry, history)) in self.entries.iter().zip(histories).enumerate() {
             by_subject.entry(if dedupes { entry.event as usize } else { at }).or_default().extend(&history.runs);
         }
-        let is_unexplained = |(at, runs): &(usize, Vec<&Run>)| {
+        let beside_late_runs = self.runs_beside_late_ones(by_subject.values());
+        let is_unexplained = |&(at, runs): &(&usize, &Vec<&Run>)| {
             let uses_attempts = has_no_breaker && !matches!(self.entries[*at].fate, Fate::Defers(_) | Fate::Poison);
             let failures = runs.iter().filter(|run| uses_attempts && run.ended.is_some() && !run.succeeded());
             let attempts = HashSet::<_>::from_iter(failures.clone().map(|run| (&run.id, run.attempt)));
             let successes = runs.iter().filter(|run| run.succeeded()).count();
             let repeats = successes.saturating_sub(1) + failures.count() - attempts.len();
-            repeats > 0 && !excuses.explain(runs, repeats)
+            let dropped = runs.iter().filter(|run| beside_late_runs.iter().any(|it| is_of_same_batch(it, run))).count();
+            repeats > dropped && !excuses.explain(runs, repeats - dropped)
         };
-        let unexplained = by_subject.into_iter().filter(is_unexplained);
+        let unexplained = by_subject.iter().filter(is_unexplained);
         unexplained.map(|(at, runs)| format!("entry {at} ran again with no fault to explain it: {runs:?}")).collect()
+    }
+
+    /// The runs of entries that a worker under a fault has run too, and may have settled first. The rest of such a run's
+    /// batch runs again, since its outputs cannot be told apart.
+    fn runs_beside_late_ones<'a>(&self, subjects: impl Iterator<Item = &'a Vec<&'a Run>>) -> Vec<&'a Run> {
+        let excuses = Excuses::new(self.faults, 1);
+        let has_outputs = self.deploys.iter().any(|it| it.has_output && it.batch.is_some());
+        let is_late = |run: &Run| run.succeeded() && !excuses.is_sound(run);
+        let beside = |runs: &'a Vec<&'a Run>| {
+            runs.iter().copied().filter(|run| runs.iter().any(|it| it.worker != run.worker && is_late(it)))
+        };
+        subjects.filter(|_| has_outputs).flat_map(beside).collect()
     }
 
     /// No entry starts before each earlier one of its key has first succeeded. A cursor has one key.
     fn order(&self, histories: &[History<'_>]) -> Vec<String> {
-        let (mut last_of_key, mut broken) = (HashMap::new(), Vec::new());
-        let keeps_order = self.always(|it| (it.ordered && it.debounce.is_none()) || it.cursor)
-            || self.always(|it| it.debounce.is_some());
+        let (mut last_of_key, mut broken) = (HashMap::<_, (usize, _)>::new(), Vec::new());
+        let (debounces, excuses) = (self.always(|it| it.debounce.is_some()), Excuses::new(self.faults, 1));
+        let keeps_order = debounces || self.always(|it| (it.ordered && it.debounce.is_none()) || it.cursor);
         for (at, (entry, history)) in self.entries.iter().zip(histories).enumerate().filter(|_| keeps_order) {
             let key = (!self.deploys[0].cursor).then_some(entry.key);
             if let (Some(first), Some((earlier, ended))) = (history.runs.first(), last_of_key.get(&key))
                 && first.started < *ended
             {
-                broken.push(format!("entry {at} has overtaken entry {earlier}: {first:?}"));
+                broken.push(format!(
+                    "entry {at} has overtaken entry {earlier}: {first:?} {:?}",
+                    histories[*earlier].runs
+                ));
             }
-            let successes = history.runs.iter().filter(|run| run.succeeded() && history.deaths.is_empty());
+            // A debounced entry that a frozen worker has is superseded, and so no earlier success hides its late one.
+            let counts = |run: &Run| run.succeeded() && (!debounces || excuses.is_sound(run));
+            let successes = history.runs.iter().filter(|run| counts(run) && history.deaths.is_empty());
             last_of_key.extend(successes.filter_map(|run| run.ended).min().map(|(ended, _)| (key, (at, ended))));
         }
         broken
@@ -194,9 +218,7 @@ impl Ledger<'_> {
     /// No limit is passed, except by the runs of an entry whose process was frozen or cut off.
     fn limits(&self, histories: &[History<'_>]) -> Vec<String> {
         let excuses = Excuses::new(self.faults, 1);
-        let is_sound = |history: &History<'_>| {
-            history.runs.iter().all(|run| !excuses.was_struck(run) && excuses.woke_for(run).is_none())
-        };
+        let is_sound = |history: &History<'_>| history.runs.iter().all(|run| excuses.is_sound(run));
         let mut by_key = BTreeMap::<_, Vec<&Run>>::new();
         for (entry, history) in self.entries.iter().zip(histories).filter(|(_, history)| is_sound(history)) {
             by_key.entry(entry.key).or_default().extend(&history.runs);

@@ -31,7 +31,7 @@ impl<'a> Excuses<'a> {
 
     /// Whether a fault may have kept this run's outcome from Redis. A deploy, a graceful stop or a slow link alone
     /// excuses nothing.
-    pub fn was_struck(&self, run: &Run) -> bool {
+    fn was_struck(&self, run: &Run) -> bool {
         let mut settled = run.ended.map_or(Duration::MAX, |(ended, _)| ended + SETTLING);
         self.faults_of(run).any(|(_, fault)| {
             let met = fault.from <= settled && run.started <= fault.until;
@@ -48,10 +48,14 @@ impl<'a> Excuses<'a> {
     }
 
     /// Whether it has started while its process was frozen, or just after that.
-    pub fn woke_for(&self, run: &Run) -> Option<usize> {
+    fn woke_for(&self, run: &Run) -> Option<usize> {
         let woke =
             |fault: &Fault| fault.kind == Kind::Stop && (fault.from..fault.until + SETTLING).contains(&run.started);
         self.faults_of(run).filter(|(_, fault)| woke(fault)).last().map(|(at, _)| at)
+    }
+
+    pub fn is_sound(&self, run: &Run) -> bool {
+        !self.was_struck(run) && self.woke_for(run).is_none()
     }
 
     /// A thread can be stopped between its lease check and the start of its run.

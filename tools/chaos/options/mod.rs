@@ -134,9 +134,13 @@ pub fn run(plan: Plan, version: Version) -> Vec<String> {
             site.is_drained(partitions)
         },
     );
-    broken.extend((!has_settled).then(|| "it has not settled".to_owned()));
+    if !has_settled {
+        site.print_state();
+        broken.push("it has not settled".to_owned());
+    }
     broken.extend(check_rest(&storm, "is idle"));
     if has_settled && !storm.wait_until(|| 0, || site.leftovers().is_empty()) {
+        site.print_state();
         broken.push(format!("these keys are left in Redis: {:?}", site.leftovers()));
     }
     storm.disperse();

@@ -97,6 +97,19 @@ impl Site {
         self.keys().filter(|(node, key)| !may_stay(node, key)).map(|(_, key)| key).collect()
     }
 
+    /// The start of what the groups keep, to explain a stall.
+    pub fn print_state(&self) {
+        for (node, key) in self.keys() {
+            let read = match &*node.ask::<String>(&format!("TYPE {key}")) {
+                "zset" => format!("ZRANGE {key} 0 7 WITHSCORES"),
+                "hash" => format!("HRANDFIELD {key} 12 WITHVALUES"),
+                "stream" => format!("XPENDING {key} workers"),
+                _ => continue,
+            };
+            println!("{read}: {:?}", node.try_ask::<redis::Value>(&read).ok());
+        }
+    }
+
     pub fn letters(&self) -> Vec<Letter> {
         let streams = self.keys().filter(|(_, key)| key.ends_with(":dead"));
         streams.flat_map(|(node, key)| node.entries(&key)).map(|(_, fields)| Letter(fields)).collect()

@@ -97,3 +97,25 @@ impl Agenda {
         self.wakeups.drain(..)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Wakeup::*;
+    use super::*;
+
+    #[test]
+    fn the_wakeups_are_numbered_without_a_gap() {
+        let of_partition = |at| [Admission(at), Acks(at), Settlements(at), Renewal(at), Slots(at), Gate(at)];
+        let all = [Worker, Room, Suspects, Released, Empty, Crowded, Breaker]
+            .into_iter()
+            .chain((0..4).flat_map(of_partition));
+        assert!(all.map(Wakeup::number).eq(0..31));
+    }
+
+    #[test]
+    fn a_wakeup_that_repeats_is_one_unless_it_is_for_another_worker() {
+        let mut agenda = Agenda::default();
+        [Room, Room, Worker, Worker, Room].into_iter().for_each(|task| agenda.wake(task));
+        assert!(agenda.take_wakeups().eq([Room, Worker, Worker, Room]));
+    }
+}

@@ -69,4 +69,16 @@ mod tests {
         catch_up.end_check();
         assert!(!catch_up.holds_reader());
     }
+
+    #[test]
+    fn each_entry_that_comes_back_lets_64_new_ones_count_and_eight_must_finish_for_each() {
+        let mut catch_up = CatchUp::default();
+        (0..3).for_each(|_| catch_up.finished());
+        [100, 1000, 1000].into_iter().for_each(|entries| catch_up.blocked(entries));
+        let until_released = (1..9999).find(|_| {
+            catch_up.finished();
+            !catch_up.holds_reader()
+        });
+        assert_eq!(until_released, Some(3 * 64 * 8 - MAX_OWED + 1));
+    }
 }

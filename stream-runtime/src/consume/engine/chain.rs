@@ -138,4 +138,15 @@ mod tests {
         assert_eq!((chain.start_first(), chain.remove(id(1), false)), (Some(1), vec![2]));
         assert_eq!((chain.admit(id(3), 3), chain.start_first()), (Err(3), None));
     }
+
+    #[test]
+    fn a_question_starts_after_the_last_admitted_entry_and_an_eviction_since_outdates_its_answer() {
+        let mut chain = chain_of(&[1, 2], &[3, 4]);
+        assert_eq!([1, 2, 4].map(|n| chain.begin_question(id(n))), [None, Some(id(1)), Some(id(2))]);
+        chain.insert_answered(id(5));
+        assert_eq!((chain.admit(id(5), 5), chain.remove(id(9), false), chain.len()), (Ok(()), vec![], 5));
+        assert_eq!(chain.remove(id(3), false), [5]);
+        chain.insert_answered(id(6));
+        assert_eq!((chain.admit(id(6), 6), chain.remove(id(1), true), chain.finished), (Err(6), vec![], 1));
+    }
 }

@@ -50,4 +50,13 @@ mod tests {
         contention.note("many", false, now);
         assert_eq!(contention.wait("many", now), Duration::ZERO);
     }
+
+    #[test]
+    fn it_remembers_a_bounded_number_of_keys() {
+        let (mut contention, now) = (Contention::default(), Instant::now());
+        (0..MAX_KEYS).for_each(|n| contention.note(&n.to_string(), true, now));
+        assert_eq!(contention.wait("0", now), WAIT_FOR_EACH_COPY);
+        contention.note("one more", true, now);
+        assert_eq!(contention.wait("0", now), Duration::ZERO);
+    }
 }

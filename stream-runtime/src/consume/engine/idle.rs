@@ -57,4 +57,13 @@ mod tests {
         connected.note(false, idle, at(82));
         assert!(!allows_takeover(connected.connected_for(idle, at(82)), idle));
     }
+
+    #[test]
+    fn a_ping_is_due_after_an_eighth_of_idle_and_a_renewal_is_given_up_after_a_third() {
+        let (second, start, mut connected) = (Duration::from_secs(1), Instant::now(), ConnectedSince::default());
+        assert!(connected.needs_ping(16 * second, start));
+        connected.note(true, 16 * second, start);
+        assert_eq!([1, 2].map(|later| connected.needs_ping(16 * second, start + later * second)), [false, true]);
+        assert_eq!([0, 6, 60].map(|idle| renewal_timeout(idle * second)), [second / 4, 2 * second, 5 * second]);
+    }
 }

@@ -152,3 +152,102 @@ impl Intake {
         *if grant.is_for_passing { &mut self.reserved_for_passing } else { &mut self.reserved } -= grant.entries;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    const EMPTY: Load = Load {
+        held: 0,
+        bytes: 0,
+        before_run: 0,
+        running: 0,
+        before_settler: 0,
+        blocked: 0,
+        started_in_turns: None,
+        most_at_gate: None,
+    };
+    const READER: Taker = Taker { partition: 0, role: ConsumerRole::Reader };
+
+    /// With eight entries in its runs, 100 to read ahead, and this much room reserved for runs and for passing.
+    fn intake(options: Options, size: usize, reserved: [usize; 2], now: Instant) -> (Intake, Pace) {
+        let (mut intake, mut pace) = (Intake::new(&options.concurrency(4).batch(2), 1), Pace::new(4, true, now));
+        pace.ran(100, Duration::ZERO, now);
+        pace.arrived(1, size);
+        for (entries, is_for_passing) in reserved.into_iter().zip([false, true]) {
+            intake.reserve(READER, Grant { entries: entries + 9, bytes: 0, is_for_passing });
+            intake.give_back(Grant { entries: 9, bytes: 0, is_for_passing });
+        }
+        assert_eq!([intake.reserved(), intake.reserved_for_passing()], reserved);
+        (intake, pace)
+    }
+
+    #[test]
+    fn there_is_room_for_the_runs_and_the_read_ahead_unless_too_little_is_free_or_settling_is_behind() {
+        let (plain, small) = (Options::new, || Options::new().read_ahead_bytes(1000));
+        let cases = [
+            (plain(), 10, [0, 0], EMPTY, 108),
+            (plain(), 10, [7, 50], Load { running: 3, before_run: 5, ..EMPTY }, 93),
+            (plain(), 10, [0, 0], Load { before_run: 83, ..EMPTY }, 25),
+            (plain(), 10, [0, 0], Load { before_run: 84, ..EMPTY }, 0),
+            (plain(), 10, [0, 0], Load { blocked: 150, ..EMPTY }, 308),
+            (plain(), 10, [0, 0], Load { started_in_turns: Some(80), ..EMPTY }, 22),
+            (plain(), 10, [0, 0], Load { most_at_gate: Some(12), before_run: 9, ..EMPTY }, 3),
+            (plain(), 10, [0, 0], Load { most_at_gate: Some(12), before_run: 10, ..EMPTY }, 0),
+            (
+                plain(),
+                10,
+                [0, 0],
+                Load { before_settler: MAX_BEFORE_SETTLER - 1, held: MAX_UNSETTLED + 107, ..EMPTY },
+                108,
+            ),
+            (plain(), 10, [0, 0], Load { before_settler: MAX_BEFORE_SETTLER, ..EMPTY }, 0),
+            (plain(), 10, [0, 0], Load { held: MAX_UNSETTLED + 108, ..EMPTY }, 0),
+            (plain(), 1 << 20, [0, 0], EMPTY, 12),
+            (small(), 10, [7, 0], Load { bytes: 400, ..EMPTY }, 53),
+            (small(), 2000, [0, 0], EMPTY, 1),
+            (small(), 2000, [1, 0], EMPTY, 0),
+            (small(), 2000, [0, 0], Load { held: 1, ..EMPTY }, 0),
+            (plain().read_ahead(50), 10, [7, 3], Load { held: 10, ..EMPTY }, 30),
+        ];
+        for (case, (options, size, reserved, load, free)) in cases.into_iter().enumerate() {
+            let now = Instant::now();
+            let (intake, pace) = intake(options, size, reserved, now);
+            assert_eq!(intake.free_room(&load, &pace, now), free, "case {case}");
+        }
+    }
+
+    #[test]
+    fn entries_that_pass_through_take_at_most_half_of_each_limit() {
+        for (options, size, reserved, (held, passing), free) in [
+            (Options::new(), 10, 1000, (0, 48), 1000),
+            (Options::new(), 10, 0, (0, 1536), 512),
+            (Options::new(), 10, 0, (0, 1537), 0),
+            (Options::new(), 1 << 20, 0, (0, 0), 4),
+            (Options::new().read_ahead_bytes(1000), 10, 0, (0, 0), 50),
+            (Options::new().read_ahead(50), 10, 0, (0, 0), 25),
+            (Options::new().read_ahead(50), 10, 0, (40, 0), 10),
+        ] {
+            let (intake, pace) = intake(options, size, [0, reserved], Instant::now());
+            assert_eq!(intake.room_for_passing(held, passing, &pace), free);
+        }
+    }
+
+    #[test]
+    fn the_readers_and_sweeps_of_all_partitions_share_the_room_by_sweep_share() {
+        let (mut intake, mut taken) = (Intake::new(&Options::new().sweep_share(0.2), 3), [0_usize; 6]);
+        let taker =
+            |at: usize| Taker { partition: at / 2, role: [ConsumerRole::Reader, ConsumerRole::Recovery][at % 2] };
+        assert!(!intake.is_anyone_in_line());
+        assert!((0..6).all(|at| !intake.set_in_line(taker(at), true) && intake.is_anyone_in_line()));
+        for _ in 0..300 {
+            let next = (0..6).find(|at| intake.is_next(taker(*at))).unwrap();
+            intake.reserve(taker(next), Grant { entries: 3, bytes: 0, is_for_passing: false });
+            taken[next] += 1;
+        }
+        assert_eq!(taken, [80, 20, 80, 20, 80, 20]);
+        assert!((0..6).all(|at| intake.set_in_line(taker(at), false)) && !intake.is_anyone_in_line());
+    }
+}

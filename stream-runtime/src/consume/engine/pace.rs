@@ -147,4 +147,66 @@ mod tests {
         assert_eq!(ahead_after(9000, Duration::from_millis(50), none), 32);
         assert_eq!(ahead_after(16, Duration::from_secs(1), none), 1);
     }
+
+    const MILLI: Duration = Duration::from_millis(1);
+
+    #[test]
+    fn only_the_runs_of_the_last_two_horizons_count() {
+        let start = Instant::now();
+        let ended = |second_run: u32, asked: u32| {
+            let mut pace = Pace::new(16, true, start);
+            pace.ran(3, MILLI, start);
+            pace.ran(2, MILLI, start + second_run * MILLI);
+            pace.ended_a_second(start + asked * MILLI)
+        };
+        assert_eq!(
+            [ended(99, 99), ended(100, 299), ended(100, 300), ended(199, 199), ended(200, 200)],
+            [50, 30, 0, 30, 20]
+        );
+    }
+
+    #[test]
+    fn the_time_and_the_size_of_an_entry_are_averages_and_the_size_grows_at_once() {
+        let mut pace = Pace::new(16, true, Instant::now());
+        pace.ran(2, 32 * MILLI, Instant::now());
+        pace.ran(1, 48 * MILLI, Instant::now());
+        pace.measured_round_trip(7 * MILLI);
+        assert_eq!(pace.entries_of_one_key(), 250 / (18 + 7));
+        let sizes = [(2, 200), (1, 20), (0, 0)].map(|(entries, bytes)| {
+            pace.arrived(entries, bytes);
+            pace.entry_size()
+        });
+        assert_eq!(sizes, [100, 60, 60]);
+    }
+
+    #[test]
+    fn limits_grow_with_the_round_trip_up_to_four_times_and_one_slow_answer_counts_only_in_part() {
+        for (round_trips, limit) in [(&[][..], 100), (&[10], 130), (&[10, 100], 163), (&[300], 400), (&[9000, 1], 103)]
+        {
+            let mut pace = Pace::new(16, true, Instant::now());
+            round_trips.iter().for_each(|millis| pace.measured_round_trip(*millis * MILLI));
+            assert_eq!(pace.for_distance(100), limit, "{round_trips:?}");
+        }
+    }
+
+    #[test]
+    fn a_distant_server_or_keys_get_a_longer_pending_list() {
+        let ahead = [(true, 4), (false, 0)].map(|(keeps_pending_short, round_trip)| {
+            let (now, mut pace) = (Instant::now(), Pace::new(16, keeps_pending_short, Instant::now()));
+            pace.measured_round_trip(round_trip * MILLI);
+            pace.ran(9000, MILLI, now);
+            pace.ahead(now)
+        });
+        assert_eq!(ahead, [2000, MAX_AHEAD]);
+    }
+
+    #[test]
+    fn a_run_is_tiny_below_20_microseconds_and_quick_below_a_millisecond() {
+        let kinds = [19, 20, 999, 1000].map(|micros| {
+            let mut pace = Pace::new(16, true, Instant::now());
+            pace.ran(1_000_000, Duration::from_secs(micros), Instant::now());
+            (pace.are_runs_tiny(), pace.are_runs_quick())
+        });
+        assert_eq!(kinds, [(true, true), (false, true), (false, true), (false, false)]);
+    }
 }

@@ -80,3 +80,39 @@ impl Turns {
         to_count
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn entries_are_set_aside_while_runs_are_slow_and_the_reader_is_behind_or_some_are_set_aside() {
+        for (is_full, later, set_aside, are_runs_slow, expected) in [
+            (true, BACKLOG_TIME, 0, true, true),
+            (true, BACKLOG_TIME / 2, 0, true, false),
+            (true, BACKLOG_TIME, 0, false, false),
+            (false, BACKLOG_TIME, 0, true, false),
+            (false, Duration::ZERO, 1, true, true),
+        ] {
+            let (mut turns, now) = (Turns::new(2), Instant::now());
+            turns.handle_page(1, true, now);
+            turns.handle_page(1, is_full, now + later);
+            turns.handle_count(1, set_aside);
+            assert_eq!(turns.decide(are_runs_slow, now + later), Vec::from_iter((set_aside > 0).then_some(1)));
+            assert_eq!([turns.sets_aside(0), turns.sets_aside(1), turns.any_sets_aside()], [false, expected, expected]);
+        }
+    }
+
+    #[test]
+    fn a_partition_is_counted_once_after_due_times_were_seen_and_is_full_at_its_share() {
+        let mut turns = Turns::new(2);
+        turns.handle_due_times_seen(1);
+        assert_eq!([(); 2].map(|()| turns.decide(true, Instant::now())), [vec![1], vec![]]);
+        turns.handle_count(1, MAX_SET_ASIDE / 2 - 4);
+        let is_full = [1500, 0].map(|size| {
+            turns.count_one_more(1, size);
+            turns.is_full(1)
+        });
+        assert_eq!((is_full, weight(1500)), ([false, true], 3));
+    }
+}

@@ -93,6 +93,8 @@ fn a_moving_key_gets_a_page_of_its_waiting_entries_up_to_one_that_cannot_simply_
         ("XACK s g 3".to_owned(), &[1], None, 9, "[2] Some(3)"),
         (record("2,'','retry','k1:k',2,''"), &[1], None, 9, "[2] Some(3)"),
         (record("1,'','retry','k1:k',2,'1'"), &[1], None, 9, "[2] Some(3)"),
+        (record("1,'','behind_copy','k1:k',2,''"), &[1], None, 9, "[2] Some(3)"),
+        (record("1,'a','behind_copy','k1:k',2,''"), &[1, 3], None, 9, "[2] Some(4)"),
         (record("1,'a','retry','k1:k',2,''"), &[1], None, 9, "[2] Some(3)"),
     ] {
         let rig = Rig::holding(6);

@@ -7,13 +7,15 @@ use crate::TestServer;
 use crate::entry::{DeadLetter, DeadReason, Entry, EntryId};
 use crate::retry::verdict::WaitCause;
 use crate::store::admin::LetterAction;
-use crate::store::group::{Choice, EntryRef, GroupStore, Lane, Lease, Position, Taken, Terms, WaitingEntry};
+use crate::store::group::{
+    Choice, Completion, EntryRef, GroupStore, Lane, Lease, Position, Taken, Terms, WaitingEntry,
+};
 use crate::store::keys::Keys;
 use crate::store::reply::Reply;
 use crate::store::{Result, Store};
 
 pub(super) const HOUR: Duration = Duration::from_secs(3600);
-const NO_KEY_LIMITS: crate::store::KeyTerms =
+pub(super) const NO_KEY_LIMITS: crate::store::KeyTerms =
     crate::store::KeyTerms { concurrency: None, rate: None, has_breaker: false, debounce: None, expire: None };
 pub(super) const TERMS: Terms =
     Terms { idle: HOUR, has_leases: true, keeps_order: false, dedupe: None, keys: NO_KEY_LIMITS };
@@ -43,7 +45,16 @@ pub(super) fn letter(millis: u64) -> DeadLetter {
 
 /// A first delivery that goes to wait for a retry, without its fields.
 pub(super) fn waiting(millis: u64, delay: Duration) -> WaitingEntry<'static> {
-    WaitingEntry { wait: Some((delay, WaitCause::Retry)), ..WaitingEntry::held(entry_ref(millis), LEASE, None) }
+    waiting_for(WaitCause::Retry, millis, delay)
+}
+
+pub(super) fn waiting_for(cause: WaitCause, millis: u64, delay: Duration) -> WaitingEntry<'static> {
+    WaitingEntry { wait: Some((delay, cause)), ..WaitingEntry::held(entry_ref(millis), LEASE, None) }
+}
+
+/// To the nearest, so that the time which a test takes does not show.
+pub(super) fn minutes(time: Duration) -> u64 {
+    (time.as_secs() + 30) / 60
 }
 
 /// `<id> <deliveries> <last error>` of each, and then the ids of those that are lost.
@@ -166,12 +177,43 @@ impl Rig {
 
     /// Puts entries that `a` has read into the lanes of their order keys, due now.
     pub(crate) fn line_up(&self, entries: &[(u64, &str)]) {
-        let entry = |&(n, key)| WaitingEntry {
-            lane: Some(Lane::InOrder(key)),
-            wait: Some((NOW, WaitCause::BehindKey)),
-            ..waiting(n, NOW)
-        };
+        let entry =
+            |&(n, key)| WaitingEntry { lane: Some(Lane::InOrder(key)), ..waiting_for(WaitCause::BehindKey, n, NOW) };
         self.go(self.on_terms(ORDERED).wait(&Vec::from_iter(entries.iter().map(entry))));
+    }
+
+    /// Puts entries that `a` has read into the lanes of their keys, to take turns.
+    pub(super) fn set_aside(&self, entries: &[(u64, &str)]) {
+        let entry = |&(n, key)| WaitingEntry { lane: Some(Lane::InTurns(key)), ..waiting_for(WaitCause::Turn, n, NOW) };
+        self.go(self.wait(&Vec::from_iter(entries.iter().map(entry))));
+    }
+
+    pub(super) fn end_all_leases(&self) {
+        for entry in self.go(self.leases(99)) {
+            self.ask(&format!("ZADD @retry {} {}", 1_u64 << 44, entry.entry_ref));
+        }
+    }
+
+    /// Adds an entry, which `a` reads.
+    pub(super) fn read(&self, millis: u64) -> u64 {
+        self.ask(&format!("XADD s {millis} f v; XREADGROUP GROUP g a STREAMS s >"));
+        millis
+    }
+
+    pub(super) fn finish(&self, entries: &[u64]) {
+        let completion = |n: &u64| Completion { entry_ref: entry_ref(*n), idempotency_key: None };
+        self.go(self.complete(&Vec::from_iter(entries.iter().map(completion))));
+    }
+
+    /// Stores Lua values in a field of a hash, as the scripts do.
+    pub(super) fn pack(&self, hash: &str, field: &str, values: &str) {
+        self.ask(&format!("EVAL redis.call('HSET',KEYS[1],ARGV[1],cmsgpack.pack({values})) 1 {hash} {field}"));
+    }
+
+    /// The values in such a field. A `false` is an empty word.
+    pub(super) fn unpack(&self, hash: &str, field: &str) -> Vec<String> {
+        let script = format!("EVAL return{{cmsgpack.unpack(redis.call('HGET',KEYS[1],ARGV[1]))}} 1 {hash} {field}");
+        self.reply(&script).items().map(words).collect()
     }
 
     /// What the consumer `a` gets from the room.

@@ -1,24 +1,7 @@
 use super::prelude::*;
 use crate::entry::Entry;
-use crate::retry::verdict::{FailureRecord, WaitCause};
+use crate::retry::verdict::FailureRecord;
 use crate::store::group::LeaseStatus::{Held, Lost, Trimmed};
-
-impl Rig {
-    fn set_aside(&self, entries: &[(u64, &str)]) {
-        let entry = |&(n, key)| WaitingEntry {
-            lane: Some(Lane::InTurns(key)),
-            wait: Some((NOW, WaitCause::Turn)),
-            ..waiting(n, NOW)
-        };
-        self.go(self.wait(&Vec::from_iter(entries.iter().map(entry))));
-    }
-
-    fn end_all_leases(&self) {
-        for entry in self.go(self.leases(99)) {
-            self.ask(&format!("ZADD @retry {} {}", 1_u64 << 44, entry.entry_ref));
-        }
-    }
-}
 
 #[test]
 fn only_the_holder_puts_an_entry_into_the_room_and_a_second_sending_changes_nothing() {

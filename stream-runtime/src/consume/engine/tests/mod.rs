@@ -1,4 +1,8 @@
+mod gate;
+mod keys;
+mod lanes;
 mod properties;
+mod room;
 
 use std::time::Duration;
 
@@ -46,6 +50,47 @@ pub(crate) fn run(engine: &mut Engine, job: Job, verdict: Verdict) {
 
 fn wakes(engine: &mut Engine, wakeup: Wakeup) -> bool {
     engine.take_wakeups().any(|other| other == wakeup)
+}
+
+/// For the options that only the macro sets.
+fn set(mut options: Options, change: impl FnOnce(&mut Options)) -> Options {
+    change(&mut options);
+    options
+}
+
+/// The wakeups since the last call.
+fn wakeups(engine: &mut Engine) -> Vec<Wakeup> {
+    engine.take_wakeups().collect()
+}
+
+fn deliver(engine: &mut Engine, jobs: impl IntoIterator<Item = Job>) {
+    engine.handle_delivery(jobs, Instant::now(), Instant::now());
+}
+
+fn keyed(n: u64, key: &str) -> Job {
+    Job { keys: Some(Box::new(JobKeys { key: Some(key.into()), ..JobKeys::default() })), ..job(n) }
+}
+
+fn numbers<'a>(jobs: impl IntoIterator<Item = &'a Job>) -> Vec<u64> {
+    jobs.into_iter().map(|job| job.entry.id().millis()).collect()
+}
+
+fn queued(engine: &Engine) -> Vec<u64> {
+    numbers(engine.queue.ready())
+}
+
+/// Lets Redis take the settlements of the first partition. Returns each entry that has gone to wait, with the cause.
+fn settle_all(engine: &mut Engine) -> Vec<(u64, WaitCause)> {
+    let (mut settled, mut waiting) = (Settled::default(), Vec::new());
+    for Settlement { job, verdict, .. } in engine.poll_settlements(0, Try::First).unwrap_or_default() {
+        let cause = if let Verdict::Wait { cause, .. } = verdict { Some(cause) } else { None };
+        waiting.extend(cause.map(|cause| (job.entry.id().millis(), cause)));
+        settled.answered.push((job.id, cause.is_none()));
+    }
+    engine.handle_settled(0, Try::First, settled, Instant::now());
+    let acks = engine.settlements[0].next_acks().unwrap_or_default();
+    engine.handle_acknowledged(0, &acks, Instant::now());
+    waiting
 }
 
 #[test]
@@ -299,4 +344,213 @@ fn a_delivery_wakes_a_worker_unless_one_is_getting_through_the_queue_with_tiny_r
         engine.handle_delivery([job(9)], later, later);
         assert_eq!(wakes(&mut engine, Wakeup::Worker), is_woken, "{queued} {elapsed:?} {since_last_run}");
     }
+}
+
+#[test]
+fn a_second_worker_is_worth_waking_only_for_more_than_one_run_that_is_neither_tiny_nor_held_back() {
+    for (options, entries, elapsed, expected) in [
+        (Options::new(), 2, SECOND, true),
+        (Options::new(), 1, SECOND, false),
+        (Options::new().batch(3), 3, SECOND, false),
+        (Options::new().batch(3), 2, SECOND, false),
+        (Options::new(), 2, Duration::ZERO, false),
+        (Options::new().rate(1, SECOND), 2, SECOND, false),
+    ] {
+        let mut engine = engine(|_| options);
+        engine.pace.ran(1, elapsed, Instant::now());
+        deliver(&mut engine, (0..entries).map(job));
+        assert_eq!(engine.needs_another_worker(), expected);
+    }
+}
+
+#[test]
+fn runs_have_ended_once_none_is_queued_or_running_and_a_stop_is_told_of_each_end() {
+    let mut engine = engine(|options| options);
+    deliver(&mut engine, [job(1), job(2)]);
+    assert_eq!((engine.have_runs_ended(), engine.load()), (false, (2, 0)));
+    let mut jobs = Vec::new();
+    let next = engine.poll_run(0, &mut jobs, true, Instant::now());
+    assert_eq!(next, NextRun::Start { more_are_queued: true, is_stopping: false });
+    engine.handle_stop();
+    assert_eq!((settle_all(&mut engine), engine.have_runs_ended()), (vec![(2, WaitCause::Halted)], false));
+    wakeups(&mut engine);
+    finish(&mut engine, jobs.remove(0), Verdict::Acknowledge);
+    assert!(engine.have_runs_ended() && wakes(&mut engine, Wakeup::Released));
+    assert_eq!((engine.load(), engine.ledger.holds(job(1).id), engine.ledger.holds(job(2).id)), ((1, 0), true, false));
+}
+
+#[test]
+fn a_batch_lingers_only_while_it_is_not_full_and_a_read_is_on_its_way() {
+    let (batch, reader) = (|| Options::new().batch(3), Taker { partition: 0, role: ConsumerRole::Reader });
+    for (options, entries, is_reading, may_linger, expected) in [
+        (batch(), 2, true, true, true),
+        (batch(), 3, true, true, false),
+        (batch(), 0, true, true, false),
+        (batch(), 2, false, true, false),
+        (batch(), 2, true, false, false),
+        (batch().rate(1, SECOND), 2, true, true, false),
+        (batch().batch_wait(Duration::ZERO), 2, true, true, false),
+    ] {
+        let mut engine = engine(|_| options);
+        assert!(!is_reading || engine.poll_room(reader, 1, Instant::now()).is_some());
+        deliver(&mut engine, (0..entries).map(job));
+        let polls = [(); 2].map(|()| engine.poll_run(0, &mut Vec::new(), may_linger, Instant::now()));
+        assert_eq!(polls.contains(&NextRun::Linger), expected, "{entries} {is_reading} {may_linger}");
+    }
+}
+
+#[test]
+fn a_batch_waits_to_fill_until_its_time_is_up_or_no_more_entries_can_come() {
+    let (waiting, size) = (|| Options::new().batch(3).batch_wait(SECOND), job(1).entry.size());
+    let alone = || Job { runs_alone: true, ..job(1) };
+    let cases = [
+        (waiting(), vec![job(1), job(2)], SECOND / 2, true),
+        (waiting(), vec![job(1), job(2)], SECOND, false),
+        (waiting(), vec![job(1), job(2), job(3)], SECOND / 2, false),
+        (waiting(), vec![alone()], SECOND / 2, false),
+        (waiting().rate(1, SECOND), vec![job(1)], SECOND / 2, true),
+        (waiting().read_ahead(2), vec![job(1), job(2)], SECOND / 2, false),
+        (waiting().read_ahead(3), vec![job(1), job(2)], SECOND / 2, true),
+        (waiting().read_ahead(2), vec![job(1), delivered(3, 2)], SECOND / 2, true),
+        (waiting().read_ahead_bytes(3 * size), vec![job(1), job(2)], SECOND / 2, true),
+        (waiting().read_ahead_bytes(3 * size - 1), vec![job(1), job(2)], SECOND / 2, false),
+    ];
+    for (case, (options, jobs, later, fills)) in cases.into_iter().enumerate() {
+        let (mut engine, now) = (engine(|_| options), Instant::now());
+        engine.handle_delivery(jobs, now, now);
+        let next = engine.poll_run(0, &mut Vec::new(), false, now + later);
+        assert_eq!(
+            (next == NextRun::Fill(now + SECOND), matches!(next, NextRun::Start { .. })),
+            (fills, !fills),
+            "case {case}"
+        );
+    }
+    let (mut engine, now) = (engine(|options| options.batch(3).batch_wait(9 * SECOND)), Instant::now());
+    engine.handle_delivery([job(1)], now, now);
+    (1..4).for_each(|seconds| engine.handle_tick(now + seconds * SECOND));
+    assert_eq!(queued(&engine), [1], "it is no surplus");
+}
+
+#[test]
+fn a_batch_with_outputs_has_the_entries_of_one_partition_and_no_entry_that_must_run_alone_joins_one() {
+    let in_partition = |n| Job { id: JobId { partition: n as usize % 2, entry_ref: entry_ref(n) }, ..job(n) };
+    for (output, expected) in [(true, [1, 3, 5]), (false, [1, 2, 3])] {
+        let (mut engine, mut jobs) = (engine(|options| set(options.batch(3), |it| it.output = output)), Vec::new());
+        deliver(
+            &mut engine,
+            [1, 2, 4, 6, 3, 5].map(|n| in_partition(if output { n } else { [0, 1, 2, 5, 3, 6, 4][n as usize] })),
+        );
+        engine.poll_run(0, &mut jobs, false, Instant::now());
+        assert_eq!(numbers(&jobs), expected);
+    }
+    let failed = |n| Job { record: Some(Box::new(FailureRecord::parse(b"1 0 0 no"))), ..job(n) };
+    let mut engine = engine(|options| set(options.batch(3), |it| it.output = true));
+    deliver(&mut engine, [job(2), failed(4), job(6), in_partition(7)]);
+    let batches = [(); 4].map(|()| {
+        let mut jobs = Vec::new();
+        engine.poll_run(0, &mut jobs, false, Instant::now());
+        numbers(&jobs)
+    });
+    assert_eq!(batches, [[2], [4], [6], [7]]);
+}
+
+#[test]
+fn entries_that_must_run_alone_are_no_surplus_and_nothing_is_before_half_a_second() {
+    let (mut engine, now) = (engine(|options| options), Instant::now());
+    deliver(&mut engine, [job(1), Job { runs_alone: true, ..job(2) }, Job { runs_as_suspect: true, ..job(3) }]);
+    engine.handle_tick(now + SECOND);
+    engine.handle_tick(now + 3 * SECOND / 2);
+    assert_eq!(queued(&engine), [3, 2]);
+    let (mut engine, now) = (self::engine(|options| options), Instant::now());
+    deliver(&mut engine, [job(1)]);
+    engine.handle_tick(now + SECOND);
+    deliver(&mut engine, [job(2), job(3)]);
+    start(&mut engine, now);
+    engine.handle_tick(now + 2 * SECOND);
+    assert_eq!(queued(&engine), [2, 3], "all that were queued at the last check have started");
+}
+
+#[test]
+fn one_suspect_runs_at_a_time_until_it_is_settled_or_refused_and_sweeps_wait_while_many_are_queued() {
+    let mut engine = engine(|options| options.concurrency(2));
+    let state = |Engine { queue, .. }: &Engine| {
+        (queue.has_few_suspects(), queue.wants_suspect_permit(), queue.uses_suspect_permit())
+    };
+    assert_eq!(state(&engine), (true, false, false));
+    deliver(&mut engine, [1, 2, 3].map(|n| delivered(3, n)));
+    assert_eq!(state(&engine), (false, true, false));
+    engine.handle_suspect_permit();
+    assert_eq!(state(&engine), (false, false, true));
+    let suspect = start(&mut engine, Instant::now()).unwrap();
+    finish(&mut engine, suspect, Verdict::retry(SECOND));
+    let refused = engine.poll_settlements(0, Try::First).unwrap();
+    assert!(!engine.settlements[0].has_refused());
+    engine.handle_settled(0, Try::First, Settled { refused, answered: Vec::new() }, Instant::now());
+    assert!(state(&engine) == (false, true, false) && engine.settlements[0].has_refused());
+    engine.handle_suspect_permit();
+    assert_eq!(state(&engine), (true, false, true));
+}
+
+#[test]
+fn an_entry_that_is_trimmed_under_us_enters_the_room_once_and_leaves_it_after_its_acknowledgement() {
+    let (mut engine, now) = (engine(|options| options), Instant::now());
+    let of_another_partition = Job { id: JobId { partition: 1, entry_ref: entry_ref(4) }, ..job(4) };
+    let large = [1, 2, 3].map(|n| of_size(SCRIPT_BYTES / 2 - of_size(0, n).entry.size(), n));
+    engine.handle_delivery(large.into_iter().chain([job(5), of_another_partition]), now, now);
+    for (partition, n) in [(0, 1), (0, 2), (0, 3), (1, 4)] {
+        engine.ledger.handle_renewed(partition, [((entry_ref(n), Lease::FIRST), Trimmed)], (now, now));
+    }
+    assert_eq!([(); 3].map(|()| engine.ledger.take_trimmed(0).len()), [2, 1, 0]);
+    let is_in_room = engine.ledger.renewals(0, Duration::ZERO, now).into_iter().map(|(_, lease)| lease.is_in_room);
+    assert!(is_in_room.eq([false, true, true, true]));
+    let first = start(&mut engine, now).unwrap();
+    finish(&mut engine, first, Verdict::Acknowledge);
+    engine.handle_acknowledged(0, &[id(1)], now);
+    assert_eq!(engine.poll_settlements(0, Try::First).map(|page| page[0].job.lease.is_in_room), Some(true));
+}
+
+#[test]
+fn an_entry_that_comes_again_after_it_has_left_the_room_needs_only_a_plain_acknowledgement() {
+    let mut engine = engine(|options| options);
+    deliver(&mut engine, [job(1)]);
+    engine.ledger.note_entering_room(job(1).id);
+    let first = start(&mut engine, Instant::now()).unwrap();
+    finish(&mut engine, first, Verdict::Release);
+    run(&mut engine, job(1), Verdict::Acknowledge);
+    engine.handle_acknowledged(0, &[id(1)], Instant::now());
+    assert_eq!(engine.ledger.len(), 0);
+}
+
+#[test]
+fn of_two_deliveries_the_later_one_counts_whichever_arrives_first() {
+    for (deliveries, asked_earlier, expected) in [(1, true, 2), (1, false, 1), (2, true, 2), (3, true, 3)] {
+        let (mut engine, now) = (engine(|options| options), Instant::now() + SECOND);
+        engine.handle_delivery([delivered(2, 1)], now, now);
+        engine.handle_delivery([delivered(deliveries, 1)], if asked_earlier { now - SECOND } else { now }, now);
+        assert_eq!(engine.ledger.renewals(0, Duration::ZERO, now)[0].1.deliveries, expected);
+        assert!(engine.ledger.last_copy(job(1).id, now).had_earlier_holder);
+        assert_eq!(start(&mut engine, now).is_some(), deliveries == 1 && asked_earlier);
+    }
+}
+
+#[test]
+fn an_entry_had_an_earlier_holder_only_if_it_was_abandoned_and_was_not_trimmed_while_pending() {
+    for (deliveries, status, expected) in [(1, Held, false), (2, Held, true), (2, Trimmed, false)] {
+        let (mut engine, now) = (engine(|options| options), Instant::now());
+        engine.handle_delivery([job(1), delivered(deliveries, 1)], now, now);
+        engine.ledger.handle_renewed(0, [((entry_ref(1), delivered(deliveries, 1).lease), status)], (now, now));
+        assert_eq!(engine.ledger.last_copy(job(1).id, now).had_earlier_holder, expected);
+    }
+}
+
+#[test]
+fn the_outputs_of_a_batch_take_room_once_until_they_are_settled() {
+    let mut engine = engine(|options| options.read_ahead_bytes(1000));
+    assert!(engine.has_room_for(9999), "an entry that is alone always fits");
+    let verdict = Verdict::Publish(Arc::new(Outputs { messages: Vec::new(), bytes: 100 }));
+    [1, 2].into_iter().for_each(|n| run(&mut engine, job(n), verdict.clone()));
+    let free = 1000 - 100 - 2 * job(1).entry.size();
+    assert_eq!([free, free + 1].map(|bytes| engine.has_room_for(bytes)), [true, false]);
+    settle_all(&mut engine);
+    assert_eq!(engine.ledger.bytes(), 0);
 }

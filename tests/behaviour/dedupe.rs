@@ -192,6 +192,8 @@ fn a_later_copy_that_has_got_the_key_first_gives_way_to_the_earlier_one() {
     let setup = Setup { ordered: true, dedupe: Some(3600 * SECOND), ..rig.setup("a") };
     rig.ask::<()>("XADD orders 1 n 1 key k _event_id e1");
     rig.ask::<()>("XADD orders 2 n 1 key k _event_id e1");
+    rig.ask::<()>("XGROUP CREATE orders workers 0");
+    rig.ask::<()>("XREADGROUP GROUP workers gone STREAMS orders >");
     rig.ask::<()>("HSET {orders}:workers:holders {orders}:workers:dedupe=e1 2-0");
     rig.add("n 2 key k _event_id e2");
     let _worker = Running::start(setup.builder(&rig.journal));

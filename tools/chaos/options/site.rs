@@ -1,12 +1,13 @@
 //! The Redis of a story, one server or a Cluster, as a producer and an operator see it.
 
 use std::sync::Arc;
+use std::time::UNIX_EPOCH;
 
 use stream_runtime::Admin;
 use stream_runtime::admin::{GroupStatus, KeyWait};
 use stream_runtime_suite::raw::{Letter, Raw};
 use stream_runtime_suite::topology::Cluster;
-use stream_runtime_suite::wait::{block_on, until};
+use stream_runtime_suite::wait::{SECOND, block_on, until};
 
 /// The ends of the keys that a group which has come to rest may keep for good.
 const LASTING_KEYS: &str =
@@ -16,6 +17,16 @@ const LASTING_KEYS: &str =
 const ADD: &str = "for at = 1, #ARGV do local words = {} for word in ARGV[at]:gmatch('%S+') do words[#words + 1] = word end \
     local reply = redis.pcall('XADD', KEYS[1], unpack(words)) \
     if type(reply) == 'table' and not reply.err:find('equal or smaller') then return reply end end";
+
+/// A key whose last entry has opened its breaker is remembered for a quarter of an hour. All else ends within minutes.
+fn has_only_open_breakers(node: &Raw, key: &str) -> bool {
+    let Some(group) = key.strip_suffix(":key_states").or(key.strip_suffix(":key_times")) else { return false };
+    let later = (UNIX_EPOCH.elapsed().unwrap() + 600 * SECOND).as_millis();
+    let open = node.ask::<u64>(&format!("ZCOUNT {group}:key_times {later} +inf"));
+    [format!("HLEN {group}:key_states"), format!("ZCARD {group}:key_times")]
+        .iter()
+        .all(|it| node.ask::<u64>(it) == open)
+}
 
 pub struct Site {
     pub cluster: Option<Arc<Cluster>>,
@@ -92,7 +103,9 @@ impl Site {
     /// The keys that should be gone, and will not expire either.
     pub fn leftovers(&self) -> Vec<String> {
         let may_stay = |node: &Raw, key: &str| {
-            LASTING_KEYS.split(' ').any(|end| key.ends_with(end)) || node.ask::<i64>(&format!("PTTL {key}")) != -1
+            LASTING_KEYS.split(' ').any(|end| key.ends_with(end))
+                || node.ask::<i64>(&format!("PTTL {key}")) != -1
+                || has_only_open_breakers(node, key)
         };
         self.keys().filter(|(node, key)| !may_stay(node, key)).map(|(_, key)| key).collect()
     }

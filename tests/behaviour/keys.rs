@@ -1,5 +1,8 @@
 //! Limits for each key, `total_concurrency`, and debouncing.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+
 use stream_runtime::admin::KeyWait;
 use stream_runtime_suite::journal::{Run, most_at_once, most_starts_within};
 use stream_runtime_suite::task::{work_in_turns, work_on_batch};
@@ -104,6 +107,31 @@ fn each_key_has_its_own_rate_also_in_order() {
         }
         assert!(rig.journal.most_starts_within(SECOND) > 30);
     }
+}
+
+#[test]
+fn an_entry_whose_lease_runs_out_while_it_waits_for_its_start_is_left_to_its_new_holder() {
+    static IS_HELD_UP: AtomicBool = AtomicBool::new(false);
+    static MAY_GO_ON: AtomicBool = AtomicBool::new(false);
+    // From the script that reserves a start, all commands stand still.
+    fn hold_up(words: &[Vec<u8>]) -> Option<&'static str> {
+        let reserves =
+            words.get(1).is_some_and(|script| String::from_utf8_lossy(script).contains("Reserves the next start"));
+        if IS_HELD_UP.fetch_or(reserves, SeqCst) || reserves {
+            until("it may go on", || MAY_GO_ON.load(SeqCst));
+        }
+        None
+    }
+    let rig = Rig::start();
+    let (proxy, paced) = (Proxy::with_rule(rig.server.port(), hold_up), |it| Setup { key_rate: Some(20), ..it });
+    rig.add("n 0 key k");
+    let slow = start(&rig, "a", |it| Setup { url: proxy.url(), ..paced(it) });
+    until("it waits for its start", || IS_HELD_UP.load(SeqCst));
+    let _quick = start(&rig, "b", paced);
+    rig.expect_once(0..1);
+    MAY_GO_ON.store(true, SeqCst);
+    slow.stop();
+    assert_eq!(rig.journal.run_count(), 1);
 }
 
 #[test]

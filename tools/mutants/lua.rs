@@ -12,7 +12,7 @@ use crate::{Mutant, ROOT, SOURCE};
 
 const PRELUDE: &str = "lib/prelude.lua";
 /// Writes a guard's number to the server's log, once in each call.
-const REACHED: &str = "local reached = setmetatable({}, { __index = function(seen, number)
+const REACHED: &str = "local mutant_seen = setmetatable({}, { __index = function(seen, number)
   redis.log(redis.LOG_WARNING, 'reached ' .. number)
   seen[number] = true
   return true
@@ -66,7 +66,7 @@ pub fn reporting(mutants: &[Mutant]) -> Result<Vec<Replacement>> {
     for (number, mutant) in mutants.iter().enumerate().rev() {
         if let crate::Change::Lua(Change { script, guard, .. }) = &mutant.change {
             let changed = scripts.entry(script).or_insert_with(|| script.to_string());
-            changed.insert_str(guard.start, &format!("reached[{number}] and "));
+            changed.insert_str(guard.start, &format!("mutant_seen[{number}] and "));
         }
     }
     let prelude = read(PRELUDE)?;

@@ -72,9 +72,11 @@ impl<'a> Suite<'a> {
             (passes(command, &scripts, Duration::from_secs(300)), *at, began.elapsed(), name.clone(), log)
         });
         runs.sort();
+        let failed = runs.iter().filter(|(has_passed, ..)| !has_passed);
+        let failed = Vec::from_iter(failed.map(|(_, at, _, name, _)| format!("{name} on {}", servers[*at])));
+        ensure!(failed.is_empty(), "these fail with no mutant: {failed:#?}");
         let mut tests = Vec::new();
-        for (has_passed, at, time, name, log) in runs {
-            ensure!(has_passed, "{name} fails on {} with no mutant", servers[at]);
+        for (_, at, time, name, log) in runs {
             let log = std::fs::read_to_string(log)?;
             let reaches = log.lines().filter_map(|line| line.split_once("reached ")?.1.parse().ok()).collect();
             tests.push(Test { name, server: servers[at].clone(), time, reaches, last_caught: AtomicUsize::new(0) });

@@ -29,5 +29,8 @@ pub(crate) fn collected<T>(items: impl Iterator<Item = T>) -> std::vec::IntoIter
 pub(crate) fn script(source: &str) -> &'static str {
     static REPLACEMENTS: LazyLock<Vec<(String, String)>> =
         LazyLock::new(|| serde_json::from_slice(&std::fs::read(std::env::var("SCRIPTS").unwrap()).unwrap()).unwrap());
-    REPLACEMENTS.iter().fold(source.to_owned(), |source, (from, to)| source.replacen(from, to, 1)).leak()
+    // Searching for each file would take most of a test's time.
+    let lines = HashSet::<_>::from_iter(source.lines());
+    let likely = REPLACEMENTS.iter().filter(|(from, _)| from.lines().next().is_some_and(|line| lines.contains(line)));
+    likely.fold(source.to_owned(), |source, (from, to)| source.replacen(from, to, 1)).leak()
 }

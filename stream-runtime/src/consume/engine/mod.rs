@@ -586,7 +586,7 @@ impl Engine {
             })
         {
             let id = job.id;
-            match self.ledger.start(id, self.terms.has_leases, self.gate.is_owned(id.partition, now), now) {
+            match self.start(id, now) {
                 Start::Allowed => {
                     self.ledger.borrowed_by(Borrower::Worker(worker)).push(id);
                     self.running += 1;
@@ -611,6 +611,16 @@ impl Engine {
                 NextRun::Start { more_are_queued: !self.queue.ready().is_empty(), is_stopping: self.gate.is_stopping() }
             }
         }
+    }
+
+    #[inline]
+    fn start(&mut self, id: JobId, now: Instant) -> Start {
+        self.ledger.start(id, self.terms.has_leases, self.gate.is_owned(id.partition, now), now)
+    }
+
+    /// For an entry that has had to wait between [`Self::poll_run`] and its call.
+    pub(super) fn may_still_run(&mut self, id: JobId, now: Instant) -> bool {
+        matches!(self.start(id, now), Start::Allowed)
     }
 
     /// The end of `batch_wait`, if the next batch should wait for more entries.

@@ -43,6 +43,11 @@ pub(super) trait Driver {
         Ok(0)
     }
 
+    /// Comes last before the call, since an entry's lease may have run out in any of the waits above.
+    fn check_lease(&self, _: &Job) -> Result<(), Self::Interruption> {
+        Ok(())
+    }
+
     /// Called if a run does not end at its first poll.
     fn on_wait(&self) {}
 
@@ -100,6 +105,7 @@ impl Pipeline<'_> {
             return Ok(verdict);
         }
         let session = if self.handler.options.steps { Box::pin(driver.open_steps(job)).await? } else { None };
+        driver.check_lease(job)?;
         let outcome = match job.has_crashed() {
             // The entry's last run has killed a process, which counts as this run's failure.
             true => Outcome::Faulted(Fault::crash()),
@@ -133,14 +139,18 @@ impl Pipeline<'_> {
         let needs_preparing = |job: &Job| {
             job.slot().is_some_and(|it| it.has_rate) || job.entry.has_parent() || driver.is_cancelled(job.id)
         };
-        for mut job in if self.handler.options.expire.is_some() || jobs.iter().any(needs_preparing) {
-            std::mem::take(jobs)
-        } else {
-            Vec::new()
-        } {
-            match self.prepare(&mut job, driver, clock).await {
-                Ok(None) => jobs.push(job),
-                Ok(Some(verdict)) | Err(verdict) => finished.verdicts.push((job, verdict)),
+        if self.handler.options.expire.is_some() || jobs.iter().any(needs_preparing) {
+            for mut job in std::mem::take(jobs) {
+                match self.prepare(&mut job, driver, clock).await {
+                    Ok(None) => jobs.push(job),
+                    Ok(Some(verdict)) | Err(verdict) => finished.verdicts.push((job, verdict)),
+                }
+            }
+            for job in std::mem::take(jobs) {
+                match driver.check_lease(&job) {
+                    Ok(()) => jobs.push(job),
+                    Err(verdict) => finished.verdicts.push((job, verdict)),
+                }
             }
         }
         if !jobs.is_empty() {

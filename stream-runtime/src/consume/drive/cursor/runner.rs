@@ -309,7 +309,9 @@ impl Driver for Runner<'_> {
     }
 
     async fn server_time(&mut self, _: &Job) -> Result<u64, End> {
-        self.cursor.unless_ended(until_ok!(self.cursor.handler, self.cursor.stream.server_time())).await
+        let time = self.cursor.unless_ended(until_ok!(self.cursor.handler, self.cursor.stream.server_time())).await?;
+        // The ownership may have run out meanwhile.
+        self.until_may_start().await.map(|()| time)
     }
 
     #[inline]

@@ -52,7 +52,7 @@ async fn work_until_idle(consumer: &GroupConsumer, worker: usize) {
         }
         match next {
             NextRun::Start { more_are_queued, is_stopping } => {
-                let (driver, started) = (&mut Worker { consumer, more_are_queued }, now);
+                let (driver, started) = (&mut Worker { consumer, more_are_queued, has_waited: false }, now);
                 if is_stopping && stop.is_grace_over() {
                     finished.verdicts.extend(jobs.drain(..).map(|job| (job, Verdict::hand_back(WaitCause::Halted))));
                 } else if jobs.len() > 1 {
@@ -75,7 +75,7 @@ async fn work_until_idle(consumer: &GroupConsumer, worker: usize) {
                 tokio::task::yield_now().await;
             }
             NextRun::GetPermit { more_are_queued } => {
-                Worker { consumer, more_are_queued }.on_wait();
+                Worker { consumer, more_are_queued, has_waited: false }.on_wait();
                 permit = Some(Box::pin(flow.permit(permit.take())).await);
             }
             NextRun::Linger => tokio::time::sleep(LINGER).await,
@@ -96,31 +96,46 @@ fn wake_another_worker(engine: &SharedEngine) -> bool {
 struct Worker<'a> {
     consumer: &'a GroupConsumer,
     more_are_queued: bool,
+    /// Whether it has waited for anything since the engine has checked the leases of this run.
+    has_waited: bool,
+}
+
+impl<'a> Worker<'a> {
+    /// For a step before the call that waits for Redis.
+    fn wait_for(&mut self, job: &Job) -> &'a Partition {
+        self.has_waited = true;
+        &self.consumer.partitions[job.id.partition]
+    }
 }
 
 impl Driver for Worker<'_> {
     type Interruption = Verdict;
 
     async fn store_mark(&mut self, job: &Job, marked: &FailureRecord) -> Result<bool, Verdict> {
-        self.consumer.partitions[job.id.partition].store_record(job, marked).await.map_err(|_| AFTER_OUTAGE)
+        self.wait_for(job).store_record(job, marked).await.map_err(|_| AFTER_OUTAGE)
     }
 
     async fn server_time(&mut self, job: &Job) -> Result<u64, Verdict> {
-        self.consumer.partitions[job.id.partition].stream.server_time().await.map_err(|_| AFTER_OUTAGE)
+        self.wait_for(job).stream.server_time().await.map_err(|_| AFTER_OUTAGE)
     }
 
     #[inline]
     async fn pass_gate(&mut self, job: &Job, clock: &mut Instant) -> Result<(), Verdict> {
         let Some(key) = job.slot().filter(|slot| slot.has_rate).and(job.key()) else { return Ok(()) };
         self.on_wait();
-        let reserved =
-            Box::pin(self.consumer.partitions[job.id.partition].store.reserve_key_start(Lane::InTurns(key))).await;
+        let reserved = Box::pin(self.wait_for(job).store.reserve_key_start(Lane::InTurns(key))).await;
         let wait = reserved.map_err(|_| AFTER_OUTAGE)?.ok_or(Verdict::hand_back(WaitCause::KeyLimit))?;
         if !wait.is_zero() {
             Box::pin(tokio::time::sleep(wait)).await;
         }
         *clock = Instant::now();
         Ok(())
+    }
+
+    #[inline]
+    fn check_lease(&self, job: &Job) -> Result<(), Verdict> {
+        let is_ours = || self.consumer.group.engine.with(|engine| engine.may_still_run(job.id, Instant::now()));
+        if !self.has_waited || is_ours() { Ok(()) } else { Err(Verdict::hand_back(WaitCause::Outage)) }
     }
 
     #[inline]
@@ -149,7 +164,7 @@ impl Driver for Worker<'_> {
     }
 
     async fn is_parent_cancelled(&mut self, job: &Job) -> Result<bool, Verdict> {
-        let Partition { stream, store, .. } = &*self.consumer.partitions[job.id.partition];
+        let Partition { stream, store, .. } = self.wait_for(job);
         Ok(stream.cancellations.has_parent_of(&job.entry, store).await)
     }
 
@@ -157,7 +172,7 @@ impl Driver for Worker<'_> {
         if job.lease != Lease::FIRST {
             self.on_wait();
         }
-        recorder::open(&self.consumer.partitions[job.id.partition], job).await.map(Some).map_err(|_| AFTER_OUTAGE)
+        recorder::open(self.wait_for(job), job).await.map(Some).map_err(|_| AFTER_OUTAGE)
     }
 
     fn weigh_key(&mut self, job: &Job, evidence: KeyEvidence) -> (Option<KeyNews>, bool) {

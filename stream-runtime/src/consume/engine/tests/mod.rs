@@ -184,6 +184,7 @@ fn a_run_starts_only_within_three_quarters_of_idle_and_else_waits_for_a_renewal_
     let of_another_partition = Job { id: JobId { partition: 1, entry_ref: entry_ref(9) }, ..job(9) };
     engine.handle_delivery([job(1), job(2), of_another_partition, job(3)], now, now);
     assert!(start(&mut engine, now + 6 * SECOND - Duration::from_nanos(1)).is_some());
+    assert_eq!([5, 6].map(|later| engine.may_still_run(job(1).id, now + later * SECOND)), [true, false]);
     assert!(start(&mut engine, now + 6 * SECOND).is_none() && wakes(&mut engine, Wakeup::Renewal(0)));
     engine.handle_renewal_done(0);
     assert!(wakes(&mut engine, Wakeup::Worker));

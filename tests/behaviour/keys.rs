@@ -280,6 +280,15 @@ fn a_quiet_key_runs_once_with_its_newest_entry_and_edits_during_the_run_give_one
 }
 
 #[test]
+fn entries_that_cannot_be_decoded_supersede_nothing_when_they_are_set_aside_together() {
+    let rig = Rig::start();
+    rig.add_many(0..400, "key doc fail often");
+    let _worker = start(&rig, "a", |it| Setup { debounce: Some(ms(100)), rate: Some(200), ..it });
+    until("nothing is left", || rig.status().lag == 0 && rig.pending().is_empty());
+    assert_eq!(rig.count("XLEN {orders}:workers:dead"), 400);
+}
+
+#[test]
 fn a_key_that_is_never_quiet_still_runs() {
     let rig = Rig::start();
     let setup = keyed(&rig, "a", |it| it).builder(&rig.journal);

@@ -224,7 +224,8 @@ fn waiting_entry(
     let (key, takes_turn) =
         (job.key().map(|key| &**key), matches!(wait, Some((_, WaitCause::Turn | WaitCause::KeyLimit))));
     let lane = job.lane().map(|key| Lane::InOrder(key)).or(key.filter(|_| takes_turn).map(Lane::InTurns));
-    // A fan-out's child is never superseded, since its parent waits for it.
-    let debounced = key.filter(|_| debounces && !job.entry.has_parent());
+    // A fan-out's child is never superseded, since its parent waits for it. Nor are the unrelated entries that share the
+    // empty key, as those do that cannot be decoded.
+    let debounced = key.filter(|key| debounces && !key.is_empty() && !job.entry.has_parent());
     WaitingEntry { wait, lane, debounced, last_copy, ..job.to_room(job.record.as_deref()) }
 }

@@ -45,7 +45,7 @@ fn balanced(part: &str) -> &str {
     for (at, letter) in part.char_indices() {
         match letter {
             '(' | '{' | '[' => starts.push(at + 1),
-            ')' | '}' | ']' | ',' if starts.len() == 1 => return &part[..at],
+            ')' | '}' | ']' | ',' if starts.len() == 1 => return part[..at].trim(),
             ')' | '}' | ']' => _ = starts.pop(),
             ',' => starts.last_mut().into_iter().for_each(|start| *start = at + 1),
             _ => {}

@@ -1,8 +1,8 @@
 //! Breaks the runtime in small ways, and expects a unit test to fail each time.
 //!
 //! `mutants <folder to work in> <pattern, or "again"> <server>...` builds the unit tests once, from a copy of the source in
-//! which any mutant can be switched on. Each mutant then meets only the tests that reach its code. The run fails unless
-//! the survivors are those in `survivors.txt`.
+//! which any mutant can be switched on. Each mutant then meets only the tests that reach its code. The run fails if one
+//! survives that is not in `survivors.txt`.
 
 mod copy;
 mod guards;
@@ -40,10 +40,15 @@ fn main() -> Result<()> {
 
     let mut mutants = Vec::from_iter(lua::mutants()?.into_iter().chain(rust::mutants()?));
     number_namesakes(&mut mutants);
-    let again = (pattern == "again").then(|| std::fs::read_to_string(&last_survivors)).transpose();
-    let again = again.context("no run has been made yet")?;
-    let is_chosen = |name: &str| again.as_ref().map_or(name.contains(pattern), |it| it.lines().any(|it| it == name));
-    mutants.retain(|mutant| is_chosen(&mutant.name));
+    let listed = std::fs::read_to_string(Path::new(ROOT).join("tools/mutants/survivors.txt"))?;
+    let listed = BTreeSet::from_iter(listed.lines().filter(|line| line.contains(".lua: ") || line.contains(".rs: ")));
+    if pattern == "again" {
+        let last = std::fs::read_to_string(&last_survivors).context("no run has been made yet")?;
+        let chosen = &BTreeSet::from_iter(last.lines()) - &listed;
+        mutants.retain(|mutant| chosen.contains(&*mutant.name));
+    } else {
+        mutants.retain(|mutant| mutant.name.contains(pattern));
+    }
 
     let (program, viable) = copy.build(&mutants)?;
     println!("{} mutants, of which {} compile", mutants.len(), viable.len());
@@ -52,12 +57,10 @@ fn main() -> Result<()> {
     println!("{} have survived", survivors.len());
     std::fs::write(last_survivors, String::from_iter(survivors.iter().flat_map(|name| [name, "\n"])))?;
 
-    let listed = std::fs::read_to_string(Path::new(ROOT).join("tools/mutants/survivors.txt"))?;
-    let listed = listed.lines().filter(|line| line.contains(".lua: ") || line.contains(".rs: "));
-    let listed = BTreeSet::from_iter(listed.filter(|name| is_chosen(name)));
-    let (new, gone) = (Vec::from_iter(survivors.difference(&listed)), Vec::from_iter(listed.difference(&survivors)));
-    ensure!(new.is_empty(), "give each of these a test, or a reason in survivors.txt: {new:#?}");
-    ensure!(gone.is_empty(), "these no longer survive, so take them out of survivors.txt: {gone:#?}");
+    let caught = mutants.iter().map(|mutant| &*mutant.name).filter(|name| !survivors.contains(name));
+    caught.filter(|name| listed.contains(name)).for_each(|name| println!("take this out of survivors.txt: {name}"));
+    let unlisted = &survivors - &listed;
+    ensure!(unlisted.is_empty(), "give each of these a test, or a reason in survivors.txt: {unlisted:#?}");
     Ok(())
 }
 

@@ -92,7 +92,13 @@ impl<'a> Suite<'a> {
     fn catches(&self, number: usize) -> bool {
         let (Mutant { name, line, change }, mut tests) =
             (&self.mutants[number], Vec::from_iter(self.tests.iter().filter(|test| test.reaches.contains(&number))));
-        tests.sort_by_cached_key(|test| (test.time.as_secs(), std::cmp::Reverse(test.last_caught.load(Relaxed))));
+        tests.sort_by_cached_key(|test| {
+            (
+                test.time.as_secs(),
+                test.server != self.tests[0].server,
+                std::cmp::Reverse(test.last_caught.load(Relaxed)),
+            )
+        });
         let scripts = if let Change::Lua(change) = change { vec![change.replacement()] } else { Vec::new() };
         let failed = tests.iter().find(|test| {
             let mut command = test_command(&self.program, &test.name, 2 * test.time + Duration::from_secs(3));

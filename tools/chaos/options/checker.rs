@@ -194,11 +194,14 @@ impl Ledger<'_> {
     /// An entry that is settled by its success has its two outputs once, however often it ran.
     fn outputs(&self, histories: &[History<'_>]) -> Vec<String> {
         let mut events = BTreeMap::<_, [usize; 2]>::new();
-        let mut may_be_dropped = HashSet::new();
+        let (mut may_be_dropped, excuses) = (HashSet::new(), Excuses::new(self.faults, 1));
+        let debounces = !self.always(|it| it.debounce.is_none());
         for (at, (entry, history)) in
             self.entries.iter().zip(histories).enumerate().filter(|_| self.deploys[0].has_output)
         {
-            may_be_dropped.extend(self.may_be_trimmed(at).then_some(entry.event));
+            // An entry whose worker was struck before it could settle it may be superseded in place of its next run.
+            let may_be_superseded = debounces && !history.runs.iter().all(|run| excuses.is_sound(run));
+            may_be_dropped.extend((self.may_be_trimmed(at) || may_be_superseded).then_some(entry.event));
             let [_, successes] = events.entry(entry.event).or_default();
             *successes += usize::from(history.has_succeeded() && history.deaths.is_empty());
         }

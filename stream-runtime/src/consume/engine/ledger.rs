@@ -33,8 +33,9 @@ struct Hold {
     /// Redis's idle time for it began no earlier than this. `None` if the lease may have ended since.
     confirmed: Option<Instant>,
     status: LeaseStatus,
-    /// It was taken from another worker, which may have been only slow.
-    had_earlier_holder: bool,
+    /// It was taken from another worker, which may have been only slow. Or it came from the waiting room, which no trim
+    /// touches. So if Redis no longer has it, another worker has settled it.
+    may_be_settled_elsewhere: bool,
     arrived: Instant,
     run_started: Option<Instant>,
     bytes: usize,
@@ -139,7 +140,7 @@ impl Ledger {
     #[inline(always)]
     pub(super) fn hold(&mut self, job: Job, asked: Instant, arrived: Instant) -> Option<Job> {
         let (lease, confirmed, status, bytes) = (job.lease, Some(asked), LeaseStatus::Held, job.entry.size());
-        let had_earlier_holder = job.was_abandoned();
+        let may_be_settled_elsewhere = job.was_abandoned() || lease.is_in_room;
         match self.held.entry(job.id) {
             Vacant(slot) => {
                 slot.insert(Hold {
@@ -147,7 +148,7 @@ impl Ledger {
                     lease,
                     confirmed,
                     status,
-                    had_earlier_holder,
+                    may_be_settled_elsewhere,
                     arrived,
                     run_started: None,
                     bytes,
@@ -162,7 +163,7 @@ impl Ledger {
             Occupied(mut hold) => {
                 let hold = hold.get_mut();
                 (hold.lease, hold.confirmed, hold.status) = (lease, confirmed, status);
-                hold.had_earlier_holder |= had_earlier_holder;
+                hold.may_be_settled_elsewhere |= may_be_settled_elsewhere;
                 // Whatever Redis has said about its keys will be out of date by the time that it takes this one's place.
                 hold.redelivery = Some(Box::new(Job { keys: None, ..job }));
             }
@@ -294,7 +295,7 @@ impl Ledger {
         let known = |hold: &Hold| LastCopy {
             is_surely_ours: hold.is_deleted() || hold.was_confirmed_within(self.idle, now),
             // An earlier holder has not settled an entry that was deleted while still pending.
-            had_earlier_holder: hold.had_earlier_holder && hold.status != LeaseStatus::Trimmed,
+            may_be_settled_elsewhere: hold.may_be_settled_elsewhere && hold.status != LeaseStatus::Trimmed,
             may_be_undone: false,
         };
         self.held.get(&id).map(known).unwrap_or_default()

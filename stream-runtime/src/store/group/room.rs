@@ -50,8 +50,9 @@ impl Lane<'_> {
 pub(crate) struct LastCopy {
     /// Nobody can have taken the entry from us, so ours may be the last copy.
     pub(crate) is_surely_ours: bool,
-    /// The worker that we took it from may have been only slow, and have settled it since.
-    pub(crate) had_earlier_holder: bool,
+    /// The worker that we took it from may have been only slow, and have settled it since. The same goes for an entry from
+    /// the waiting room, which only a settlement removes from there.
+    pub(crate) may_be_settled_elsewhere: bool,
     /// A failover may have undone the entry. Its publisher then sends it again, and ours must not count too.
     pub(crate) may_be_undone: bool,
 }
@@ -104,7 +105,7 @@ impl<'a> WaitingEntry<'a> {
         _ = encode::write_uint(&mut to, self.entry.map_or(0, Entry::size) as u64);
         _ = encode::write_str_len(&mut to, copy.len() as u32);
         to.extend(copy);
-        for flag in [last_copy.is_surely_ours, last_copy.had_earlier_holder, last_copy.may_be_undone] {
+        for flag in [last_copy.is_surely_ours, last_copy.may_be_settled_elsewhere, last_copy.may_be_undone] {
             _ = encode::write_bool(&mut to, flag);
         }
         _ = encode::write_str(&mut to, &self.debounced.map(|key| Lane::InTurns(key).name()).unwrap_or_default());

@@ -60,7 +60,7 @@ arguments! {
         (it.frees_memory, List(&keys_of(&[it.entry])), Counted(it.letter)).add_to(call, store)
     };
     for IdempotencyKey<'_>: |it, call, _| call.arg(escape_colons(it.0));
-    for LastCopy: |it, call, store| (it.is_surely_ours, it.had_earlier_holder, it.may_be_undone).add_to(call, store);
+    for LastCopy: |it, call, store| (it.is_surely_ours, it.may_be_settled_elsewhere, it.may_be_undone).add_to(call, store);
 }
 
 scripts! {

@@ -40,6 +40,16 @@ fn a_cancelled_entry_leaves_its_lane_to_the_next() {
     assert_eq!([1, 3].map(|n| rig.cancel(n)), ["1-0 true", "3-0 true"]);
     assert_eq!(rig.write_cancelled_letters(&[]), ["1-0 3-0", ""]);
     assert_eq!([rig.room(), rig.ask("ZCARD @lanes")], ["4-0 due, 2-0 turn", "2"]);
+    rig.go(rig.wait(&[WaitingEntry { lane: Some(Lane::InOrder("j")), ..waiting(rig.read(5), HOUR) }]));
+    assert_eq!([2, 4].map(|n| rig.cancel(n)), ["2-0 true", "4-0 true"]);
+    rig.forbid("xadd");
+    rig.refusal(rig.cancel_waiting("h", &[]));
+    assert_eq!(
+        rig.ask("ZRANGE @lanes 0 -1"),
+        "k1:jA4-A0 k1:jA5-A0",
+        "an ordered one keeps its place until its letter is written"
+    );
+    assert_eq!(rig.unpack("@records", "2-0")[3], "");
 }
 
 #[test]

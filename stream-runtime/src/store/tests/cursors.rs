@@ -1,5 +1,6 @@
 use super::prelude::*;
 use super::staging::outputs;
+use crate::entry::Entry;
 use crate::entry::EntryId;
 use crate::retry::verdict::FailureRecord;
 use crate::store::cursor::{Checkpoint, CursorStore, GapSearch, GapToHaltAt};
@@ -195,4 +196,126 @@ fn a_cursor_that_halts_stays_before_its_gap_and_a_new_stream_has_none() {
             "{history}"
         );
     }
+}
+
+/// With a cursor that has read two of six entries.
+fn after_two() -> (Rig, CursorStore, Checkpoint) {
+    let rig = Rig::with_entries(6);
+    let (own, at) = taken(&rig, BEGINNING);
+    let at = at.after(id(1)).after(id(2));
+    rig.go(own.save(at));
+    (rig, own, at)
+}
+
+/// Leaves a hole that no foreign `XDEL` can explain, as a trim with `ACKED` does.
+const HOLE: &str = "XDEL s 3 4; HSET @losses erased_last 4-0";
+
+#[test]
+fn holes_are_found_by_counting_and_what_was_erased_is_none() {
+    use GapSearch::{Anywhere, Holes};
+    const AHEAD: &str = "XGROUP CREATE s other $";
+    // What is found from Redis 7 on, and how many entries the cursor has then counted.
+    for (history, search, gap, read) in [
+        (format!("XDEL s 1; {AHEAD}"), Anywhere, None, Some(2)),
+        (format!("XDEL s 1 2 3; {AHEAD}"), Holes, None, Some(2)),
+        (format!("{HOLE}; {AHEAD}"), Holes, Some((true, Some(2))), Some(4)),
+        (HOLE.into(), Holes, None, Some(2)),
+        (format!("{HOLE} erased 2; {AHEAD}"), Anywhere, None, Some(4)),
+        (format!("{HOLE} erased 1; {AHEAD}"), Holes, Some((true, Some(1))), Some(4)),
+        (format!("XDEL s 3 4; {AHEAD}"), Anywhere, Some((false, None)), Some(4)),
+        (format!("XDEL s 3 4; {AHEAD}"), Holes, None, Some(4)),
+        ("XDEL s 3 4".into(), Anywhere, None, Some(4)),
+        (format!("XDEL s 3 4; HSET @turn removed 2; {AHEAD}"), Anywhere, None, Some(2)),
+        (format!("HSET @turn read ''; {AHEAD}"), Anywhere, None, Some(2)),
+        (format!("XDEL s 1; HSET @turn read ''; {AHEAD}"), Anywhere, Some((false, None)), Some(2)),
+        (format!("XDEL s 3; HSET @turn read ''; HSET @losses erased_last 3-0; {AHEAD}"), Anywhere, None, Some(3)),
+        (
+            format!("XDEL s 1; HSET @turn read ''; HSET @losses erased_last 1-0; {AHEAD}"),
+            Anywhere,
+            Some((false, None)),
+            Some(2),
+        ),
+        (format!("XDEL s 3 4; HSET @losses erased_last 3-0; {AHEAD}"), Anywhere, Some((false, None)), Some(4)),
+    ] {
+        let (rig, own, at) = after_two();
+        rig.ask(&history);
+        let found = rig.go(own.check_gap(at, search, GapToHaltAt::None)).unwrap();
+        let expected = if rig.counts() { (gap, read) } else { (None, None) };
+        assert_eq!((found.gap.map(|gap| (gap.certain, gap.entries)), found.checkpoint.read), expected, "{history}");
+        assert_eq!(found.checkpoint.position, found.next.as_ref().map_or(id(2), |it| it.id().previous()));
+        assert_eq!(found.next.is_some(), search == Anywhere);
+        assert!(!rig.counts() || ["", "0"].contains(&&*rig.ask("HGET @losses erased")));
+        assert_eq!(rig.ask("HEXISTS @turn halted"), "0");
+    }
+}
+
+#[test]
+fn entries_that_were_erased_from_the_front_are_no_gap() {
+    for (notes, lost) in [("erased_edge 4-18446744073709551615", None), ("erased 1 erased_last 0-0", Some(1))] {
+        let (rig, own, at) = after_two();
+        rig.ask(&format!("XTRIM s MAXLEN 2; HSET @losses {notes}"));
+        let gap = rig.go(own.check_gap(at, GapSearch::Anywhere, GapToHaltAt::None)).unwrap().gap;
+        assert_eq!(gap.map(|gap| gap.entries), lost.map(|lost| rig.counts().then_some(lost)), "{notes}");
+    }
+}
+
+#[test]
+fn a_cursor_halts_at_a_possible_gap_only_if_asked_to_and_goes_on_once_that_option_is_gone() {
+    for (halts_at, halts) in [(GapToHaltAt::Possible, true), (GapToHaltAt::Certain, false)] {
+        let (rig, own, at) = after_two();
+        rig.ask("XDEL s 1 2 3");
+        assert_eq!(rig.go(own.check_gap(at, GapSearch::Anywhere, halts_at)).unwrap().has_halted, halts);
+        let is_halted = |halts_at| rig.go(own.take_ownership(NOW, true, BEGINNING, halts_at)).unwrap().halted;
+        assert_eq!([GapToHaltAt::Possible, GapToHaltAt::Certain].map(is_halted), [halts, false]);
+        assert_eq!(rig.go(own.inspect()).gaps.len(), usize::from(!halts));
+    }
+}
+
+#[test]
+fn a_cursor_far_from_both_ends_of_its_stream_has_no_count_and_a_hole_there_reaches_back_to_its_last_one() {
+    let rig = Rig::empty();
+    rig.ask(
+        "EVAL for~n=1,4000~do~redis.call('XADD','s',2*n,'f','v')~end 0; XTRIM s MAXLEN 3999; XGROUP CREATE s other $",
+    );
+    let (own, _) = taken(&rig, BEGINNING);
+    for (start, position, read) in
+        [(11, id(11), Some(5)), (7991, id(7991), Some(3995)), (4000, id(4000), None), (4001, id(4002).previous(), None)]
+    {
+        rig.go(own.reset(Some(id(start))));
+        let at = taken(&rig, BEGINNING).1;
+        assert_eq!((at.position, at.read), if rig.counts() { (position, read) } else { (id(start), None) });
+    }
+    let at = taken(&rig, BEGINNING).1;
+    let gaps = [at, at.after(id(4100))]
+        .map(|at| rig.go(own.check_gap(at, GapSearch::Anywhere, GapToHaltAt::None)).unwrap().gap);
+    assert_eq!(gaps.map(|gap| gap.map(|gap| gap.after)), [rig.counts().then_some(at.position); 2]);
+}
+
+#[test]
+fn an_owner_whose_saved_position_was_undone_has_lost_its_ownership() {
+    let (rig, own, at) = after_two();
+    assert!(rig.go(own.save(Checkpoint { saved: id(3), ..at })).is_none());
+}
+
+#[test]
+fn the_entry_that_waits_keeps_or_gets_its_copy_and_leaves_once_the_cursor_is_past_it() {
+    let (rig, own, at) = after_two();
+    let (sent, record) = (Entry::new(id(3), [("f", "sent")]), FailureRecord::default());
+    let value = |n, entry| {
+        rig.go(own.wait(at, WaitingEntry { entry, ..waiting(n, HOUR) }, &record));
+        rig.go(rig.copy_of(entry_ref(n))).map(|it| String::from_utf8(it.get("f").unwrap().into()).unwrap())
+    };
+    assert_eq!([value(2, None), value(3, None), value(3, Some(&sent))], [None, Some("v".into()), Some("v".into())]);
+    rig.ask("DEL @copies");
+    assert_eq!([value(3, None), value(3, Some(&sent))], [None, Some("sent".into())]);
+    assert_eq!(summary(rig.go(own.first_waiting(true))), "");
+    rig.replay(9);
+    assert_eq!(
+        (rig.go(own.inspect()).waiting, &*summary(rig.go(own.first_waiting(true)))),
+        (Some(entry_ref(3)), "replay:9-0 1")
+    );
+    rig.go(own.save(at.after(id(3))));
+    assert_eq!([(); 2].map(|()| summary(rig.go(own.first_waiting(false)))), [""; 2]);
+    rig.ask("ZADD @retry 1 4-0");
+    assert_eq!((rig.go(own.inspect()).waiting, &*rig.room()), (Some(entry_ref(4)), "4-0 old, replay:9-0 due"));
 }

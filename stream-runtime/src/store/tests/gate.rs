@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use super::prelude::*;
 use crate::store::gate::BreakerStep::{self, *};
+use crate::store::gate::SlotRequest;
 use crate::store::gate::{BreakerAnswer, EntriesLeft, Reservation};
 
 const FAR_OFF: u64 = 99_999_999_999_999;
@@ -116,4 +117,46 @@ fn the_reason_for_a_wait_is_shown_only_while_it_is_recent() {
         rig.go(rig.inspect_gate()).wait_reason
     };
     assert_eq!([FAR_OFF, 1].map(shown_at), ["at_rate", ""]);
+}
+
+#[test]
+fn times_from_before_the_clock_stepped_back_hold_nothing_up_for_longer_than_they_were_meant_to() {
+    let rig = Rig::empty();
+    for fields in [format!("next {FAR_OFF}"), format!("holder b until {FAR_OFF}")] {
+        assert_eq!(step(&rig, &fields, AskWithUntried), "Granted a 4000");
+    }
+    rig.ask(&format!("HSET throttle until {FAR_OFF} length 3600000; HSET rate next {FAR_OFF}00"));
+    assert_eq!(rig.go(rig.store.throttle("throttle", NOW)), HOUR);
+    rig.ask(&format!("HSET throttle until {}", rig.now() + 600_000));
+    assert_eq!(minutes(rig.go(rig.store.throttle("throttle", NOW))), 10);
+    let reserved =
+        rig.go(rig.store.reserve("rate", Reservation { interval: HOUR, count: 1, least_wait: NOW, most_wait: NOW }));
+    assert_eq!(reserved.first - reserved.now, HOUR);
+}
+
+#[test]
+fn processes_share_the_slots_of_their_group_and_get_only_those_that_the_others_have_given_up() {
+    let rig = Rig::empty();
+    let ask = |process, sequence, (held, wanted), connected_for| {
+        rig.go(rig.share_slots((process, HOUR), 10, connected_for, SlotRequest { sequence, held, wanted }))
+    };
+    for (process, sequence, usage, granted) in [
+        ("a", 5, (0, 20), 10),
+        ("b", 1, (0, 3), 0),
+        ("a", 4, (0, 1), 0),
+        ("a", 6, (10, 20), 7),
+        ("b", 2, (0, 3), 0),
+        ("a", 7, (7, 20), 7),
+        ("b", 5_000_000_000, (0, 3), 3),
+        ("b", 1, (3, 2), 2),
+        ("b", 2, (0, 0), 0),
+    ] {
+        assert_eq!(ask(process, sequence, usage, HOUR), granted, "{process} {sequence}");
+    }
+    assert_eq!(rig.ask("HKEYS @shares"), "a");
+    rig.pack("@shares", "a", "1,3600000,1,10,10");
+    assert_eq!([NOW, HOUR].map(|connected_for| ask("b", 3, (0, 9), connected_for)), [0, 9]);
+    rig.pack("@shares", "a", "1,3600000,1,10,10");
+    rig.go(rig.remove_stale_consumers());
+    assert_eq!(rig.ask("HKEYS @shares"), "b");
 }

@@ -129,3 +129,11 @@ fn the_busiest_key_is_found_behind_many_small_ones_and_each_key_is_listed_once()
     let found = rig.go(rig.waiting_keys(3)).into_iter().map(|it| format!("{}={}", it.key, it.entries));
     assert_eq!(Vec::from_iter(found).join(" "), "busy=21 =1 1=1 2=1");
 }
+
+#[test]
+fn an_inspection_gives_the_losses_the_owner_and_the_oldest_entry_of_whichever_worker_has_it() {
+    let rig = Rig::holding(2);
+    rig.ask("HSET @losses unread 3 pending 4; HSET @turn owner b; XCLAIM s g z 0 1");
+    let it = rig.go(rig.inspect());
+    assert_eq!((it.lost_unread, it.lost_pending, it.owner.as_deref(), it.oldest_held), (3, 4, Some("b"), Some(id(1))));
+}

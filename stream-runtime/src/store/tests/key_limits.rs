@@ -428,3 +428,27 @@ fn an_ordered_lane_is_parked_for_as_long_as_its_key_has_no_room_and_an_operator_
     rig.limit(Limit::new());
     assert_eq!([rig.take(ORDERED, 9), rig.take(ORDERED, 9)], ["1-0 1", ""]);
 }
+
+#[test]
+fn each_of_many_keys_has_its_own_slots_and_states() {
+    let (rig, names) = (Rig::holding(20), Vec::from_iter((0..10).map(|n| n.to_string())));
+    let entries = |first: u64| Vec::from_iter((first..).zip(names.iter().map(String::as_str)));
+    assert_eq!(rig.slots(plain(rate(1)), &entries(1)), ["paced"; 10].join(" "));
+    rig.finish(&Vec::from_iter(1..=10));
+    assert_eq!(rig.slots(plain(rate(1)), &entries(11)), ["waits"; 10].join(" "));
+}
+
+#[test]
+fn a_new_entry_that_is_alone_in_its_key_gets_its_slot_without_a_look_at_any_state() {
+    let rig = Rig::holding(2);
+    rig.forbid("time");
+    rig.ask("CONFIG RESETSTAT");
+    assert_eq!(rig.slots(plain(ONE_AT_ONCE), &[(1, "k"), (2, "j")]), "runs runs");
+    assert!(rig.ask("INFO commandstats").contains("cmdstat_hmget:calls=1,"));
+}
+
+#[test]
+fn a_key_that_is_full_waits_for_a_slot_and_not_for_its_rate() {
+    let rig = Rig::holding(2);
+    assert_eq!(rig.slots(ordered(KeyTerms { concurrency: Some(1), ..rate(1) }), &[(1, "k"), (2, "k")]), "paced 1s");
+}

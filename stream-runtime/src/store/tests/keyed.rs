@@ -176,3 +176,106 @@ fn an_owner_gives_up_a_partition_at_a_pause_and_when_it_leaves() {
     assert_eq!(renew(&rig, "a", OwnershipRequest { epoch: 3, leaving: true, ..HERE }), None);
     assert_eq!(rig.ask("EXISTS @sharers"), "0");
 }
+
+#[test]
+fn an_owner_adopts_at_once_only_from_earlier_owners_and_counts_a_delivery_for_the_others() {
+    for (step, connected_for, expected) in [
+        ("HSET @info terms:b 60000~1~ordered", NOW, "1-0 a 1, 2-0 a 1"),
+        ("PING", NOW, "1-0 a 1, 2-0 a 1"),
+        ("HSET @turn has_terms 1", HOUR, "1-0 a 2, 2-0 b 1"),
+        ("HSET @info terms:b 60000~1~plain", HOUR, "1-0 a 2, 2-0 b 1"),
+        ("HSET @info terms:b 60000~1~plain", NOW, "1-0 b 1, 2-0 b 1"),
+    ] {
+        let rig = Rig::holding(2);
+        rig.ask(&format!(
+            "XCLAIM s g b 0 1 IDLE 3600000 JUSTID; XCLAIM s g b 0 2 JUSTID; HSET @turn owner a epoch 1; {step}"
+        ));
+        rig.go(rig.adopt(1, connected_for, &[holder("b")]));
+        assert_eq!(rig.pending_list(), expected, "{step}");
+    }
+}
+
+#[test]
+fn a_copy_waits_only_for_a_holder_that_can_run_and_for_as_long_as_that_has_to_wait() {
+    let far = |band: u64| format!("XCLAIM s g _waiting 0 1; ZADD @retry {} 1-0", (band << 43) + (1 << 42));
+    for (holder, step, wait) in [
+        ("1-0", far(0), Some(200)),
+        ("1-0", far(2), Some(200)),
+        ("1-0", far(5), None),
+        ("1-0", format!("ZADD @retry {} 1-0", 5_u64 << 43), None),
+        ("1-0", "XCLAIM s g _waiting 0 1".into(), None),
+        ("replay:1-0", "PING".into(), None),
+    ] {
+        let rig = Rig::holding(2);
+        rig.ask(&format!("HSET @holders @dedupe=i {holder}; {step}"));
+        let expected = wait.map_or(DedupeCheck::New, |it| DedupeCheck::Contested(std::time::Duration::from_millis(it)));
+        assert!(rig.go(rig.on_terms(DEDUPING).check_duplicates(&[(entry_ref(2), "i")])) == [expected], "{step}");
+    }
+}
+
+#[test]
+fn successes_are_forgotten_by_the_last_window_that_the_group_had() {
+    let rig = Rig::holding(0);
+    rig.ask(&format!("ZADD @successes 1 old {} recent", rig.now() - 600_000));
+    for (terms, step, left) in
+        [(DEDUPING, "PING", "recent"), (TERMS, "HSET @info dedupe 3600000", "recent"), (TERMS, "HDEL @info dedupe", "")]
+    {
+        rig.ask(step);
+        rig.go(rig.on_terms(terms).forget_successes());
+        assert_eq!(rig.ask("ZRANGE @successes 0 -1"), left, "{step}");
+    }
+    rig.ask("SET @info in-the-way");
+    rig.go(rig.forget_successes());
+}
+
+#[test]
+fn a_process_that_joins_or_leaves_tells_the_others_and_the_first_owner_notes_that_all_have_terms() {
+    let rig = Rig::holding(0);
+    let is_announced = [HERE, HERE, OwnershipRequest { leaving: true, ..HERE }].map(|request| {
+        renew(&rig, "a", request);
+        [rig.ask("DEL @dealing"), rig.ask("HDEL @turn has_terms")].concat()
+    });
+    assert_eq!(is_announced, ["11", "00", "10"]);
+}
+
+#[test]
+fn another_process_is_judged_by_its_own_lease_and_one_of_format_1_counts_only_until_a_newer_one_has_owned() {
+    let later = |rig: &Rig| (rig.now() + 30_000).to_string();
+    for (stored, step, connected_for, is_dealt_to_us) in [
+        ("1~60000", "PING", HOUR / 60, true),
+        ("1", "PING", HOUR / 60, false),
+        ("LATER", "PING", HOUR, false),
+        ("LATER", "HSET @turn until 9000000000000", HOUR, true),
+        ("LATER~60000", "HSET @turn until 9000000000000", HOUR, false),
+    ] {
+        let rig = Rig::holding(0);
+        let stored = format!("0000000000000001~{}", stored.replace("LATER", &later(&rig)));
+        rig.ask(&format!("HSET @sharers b {stored}; {step}"));
+        assert_eq!(
+            rig.go(rig.renew_ownership(OwnershipRequest { connected_for, ..HERE })).0,
+            is_dealt_to_us,
+            "{stored} {step}"
+        );
+        assert!(["".into(), stored.replace('~', " ")].contains(&rig.ask("HGET @sharers b")));
+    }
+    for (owner, is_taken) in
+        [("ends 1 idle 60000", true), ("ends 1", false), ("until 1 idle 60000", true), ("until 9e12 idle 60000", false)]
+    {
+        let rig = Rig::holding(0);
+        rig.ask(&format!("HSET @turn owner b {owner}"));
+        assert_eq!(
+            renew(&rig, "a", OwnershipRequest { connected_for: HOUR / 60, ..HERE }).is_some(),
+            is_taken,
+            "{owner}"
+        );
+    }
+}
+
+#[test]
+fn leases_from_before_the_clock_stepped_back_end_after_their_own_length() {
+    let rig = Rig::holding(0);
+    rig.ask("HSET @turn owner b ends 9e12 idle 60000; HSET @sharers b 0000000000000009~9000000000000~60000");
+    assert_eq!(renew(&rig, "a", HERE), None);
+    let ends = [rig.ask("HGET @turn ends"), rig.ask("HGET @sharers b").split(' ').nth(1).unwrap().into()];
+    assert!(ends.iter().all(|end| end.parse::<u64>().unwrap() <= rig.now() + 60_000), "{ends:?}");
+}

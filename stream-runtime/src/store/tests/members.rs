@@ -103,3 +103,83 @@ fn the_polls_of_many_groups_share_two_commands_while_nothing_changes() {
     assert_eq!(poll_after("PING"), (vec![7], true));
     assert_eq!(poll_after("RENAME {s}:7:paused {s}:8:paused"), (vec![8], false));
 }
+
+#[test]
+fn a_new_group_knows_how_many_entries_it_has_behind_it_wherever_that_is_certain() {
+    for (step, position, read) in [
+        ("PING", Position::After(id(5)), Some(5)),
+        ("XTRIM s MAXLEN 2", Position::After(id(1)), Some(3)),
+        ("XTRIM s MAXLEN 0", Position::After(id(1)), Some(5)),
+        ("XTRIM s MAXLEN 3", Position::After(id(4)), None),
+        ("XTRIM s MAXLEN 0", Position::After(id(9)), None),
+    ] {
+        let rig = Rig::with_entries(5);
+        rig.ask(step);
+        rig.go(rig.join(position));
+        let found =
+            rig.ask("XINFO GROUPS s").split_once("entries-read ").and_then(|it| it.1.split(' ').next()?.parse().ok());
+        assert_eq!(found, read.filter(|_| rig.counts()), "{step}");
+    }
+}
+
+#[test]
+fn a_shorter_idle_leaves_consumers_without_terms_the_longer_one_and_noack_records_no_terms() {
+    let rig = Rig::holding(1);
+    rig.ask("XGROUP CREATECONSUMER s g old; XGROUP CREATECONSUMER s g _waiting");
+    rig.go(GroupStore::new(rig.store.clone(), (*rig.keys).clone(), "b", Terms { idle: HOUR / 2, ..TERMS })
+        .join(Position::Latest));
+    let noack = GroupStore::new(rig.store.clone(), (*rig.keys).clone(), "n", Terms { has_leases: false, ..TERMS });
+    rig.go(noack.join(Position::Latest));
+    rig.go(noack.remove_stale_consumers());
+    assert_eq!(
+        ["a", "old", "b", "_waiting", "n"].map(|name| terms_of(&rig, name)),
+        ["3600000 plain", "3600000 unknown", "1800000 plain", "", ""]
+    );
+}
+
+/// Its lease and its mode.
+fn terms_of(rig: &Rig, process: &str) -> String {
+    Vec::from_iter(rig.ask(&format!("HGET @info terms:{process}")).split(' ').step_by(2)).join(" ")
+}
+
+#[test]
+fn a_process_that_leaves_ends_its_leases_or_takes_its_terms_with_it() {
+    for (entries, terms) in [(1, "0 plain"), (0, "")] {
+        let rig = Rig::holding(entries);
+        rig.go(rig.leave());
+        assert_eq!(terms_of(&rig, "a"), terms);
+    }
+}
+
+#[test]
+fn tidying_forgets_only_old_terms_without_a_consumer_and_spares_replays() {
+    let rig = Rig::holding(1);
+    rig.replay(1);
+    rig.ask(&format!(
+        "XCLAIM s g b 0 1; HSET @info terms:b 9~1~plain terms:gone 9~1~plain terms:new 60000~{}~plain",
+        rig.now()
+    ));
+    rig.go(rig.remove_stale_consumers());
+    assert_eq!(["b", "gone", "new"].map(|name| terms_of(&rig, name)), ["9 plain", "", "60000 plain"]);
+    assert_eq!(rig.room(), "replay:1-0 due");
+    rig.ask("DEL @info; XGROUP CREATECONSUMER s g silent");
+    rig.go(rig.on_terms(Terms { idle: NOW, ..TERMS }).remove_stale_consumers());
+    assert_eq!(
+        rig.ask("HEXISTS @info format_1_seen"),
+        "1",
+        "only the process itself is not silent, and it had no terms"
+    );
+    rig.ask("HDEL @info format_1_seen");
+    rig.go(rig.on_terms(Terms { idle: NOW, ..TERMS }).remove_stale_consumers());
+    assert_eq!(rig.ask("HEXISTS @info format_1_seen"), "0");
+}
+
+#[test]
+fn the_check_of_access_names_each_denied_command_that_the_options_need() {
+    let rig = Rig::holding(0);
+    rig.ask("SET @lanes in-the-way");
+    rig.forbid("zmscore");
+    rig.go(rig.check_access());
+    rig.forbid("hscan");
+    assert!(rig.refusal(rig.on_terms(DEDUPING).check_access()).contains("+hscan +zmscore"));
+}

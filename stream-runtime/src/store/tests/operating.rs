@@ -102,3 +102,45 @@ fn a_large_lag_is_the_servers_own_only_where_that_is_sound() {
         assert_eq!((lag.entries, lag.at_least), if rig.is_at_least(since) { (10_995, false) } else { (10_000, true) });
     }
 }
+
+#[test]
+fn an_operator_can_force_a_held_entry_and_leaves_a_turn_or_an_old_due_time_in_its_form() {
+    let rig = Rig::holding(8);
+    let held = |n| WaitingEntry::held(entry_ref(n), LEASE, None);
+    rig.go(rig.wait(&[held(2), held(3), waiting(4, HOUR), waiting(5, HOUR)]));
+    rig.set_aside(&[(6, "k")]);
+    rig.replay(9);
+    rig.ask(&format!("ZADD @retry {} 3-0 {} 5-0 8e12 7-0; XCLAIM s g _waiting 0 7 8", 2_u64 << 43, (3_u64 << 43) - 9));
+    rig.ask("XDEL s 4; XACK s g 4; HDEL @copies replay:9-0");
+    let words = Vec::from_iter((1..=9).map(|n| rig.go(rig.retry_now(id(n), n < 3))));
+    assert_eq!(words.join(" "), "due due due due due due due blocked due");
+    assert!(rig.room().starts_with("7-0 old") && rig.room().ends_with("due, 6-0 turn"), "{}", rig.room());
+    assert!(rig.ask("ZSCORE @retry 7-0").parse::<u64>().unwrap() <= rig.now());
+}
+
+#[test]
+fn letters_that_a_reader_of_their_stream_still_needs_are_spared_unless_that_is_forced() {
+    let rig = Rig::empty();
+    let remove = |action, is_forced| {
+        let it = rig.go(rig.remove_letters(&[1, 2, 3, 4].map(id), action, is_forced));
+        format!("{} {} {:?}", it.taken, it.spared, it.held_by)
+    };
+    assert_eq!(remove(LetterAction::Purge, false), "0 0 []");
+    (1..=4).for_each(|n| _ = rig.ask(&format!("XADD @dead {n} f v")));
+    rig.ask(
+        "XGROUP CREATE @dead r 0; XREADGROUP GROUP r a COUNT 2 STREAMS @dead >; XACK @dead r 2; SET @retry in-the-way",
+    );
+    assert_eq!(remove(LetterAction::Count, false), r#"1 3 ["group r"]"#);
+    assert_eq!(remove(LetterAction::Count, true), "4 0 []");
+    rig.refusal(rig.remove_letters(&[id(1)], LetterAction::Replay, true));
+    assert_eq!([rig.ask("EXISTS @records"), remove(LetterAction::Purge, true)], ["0", "4 0 []"]);
+}
+
+#[test]
+fn a_corrected_letter_is_replayed_in_place_of_the_stored_one() {
+    let rig = Rig::empty();
+    rig.ask("XADD @dead 1 f stored; XADD @dead 2 f stored");
+    rig.go(rig.remove_corrected_letters(&[(id(1), Some(letter(1))), (id(2), None)], LetterAction::Replay, false));
+    let value = |n| rig.go(rig.copy_of(replayed(n))).unwrap().get("f").unwrap().to_vec();
+    assert_eq!([1, 2].map(value), [&b"v"[..], b"stored"]);
+}

@@ -89,3 +89,54 @@ fn a_survey_counts_the_holders_and_what_the_room_lacks_and_outlives_a_missing_gr
         assert!(rig.go(rig.summarize_pending()).is_none());
     }
 }
+
+#[test]
+fn a_survey_finds_entries_without_an_owner_and_takes_no_held_entry_for_a_marker() {
+    let rig = Rig::holding(3);
+    rig.ask("XCLAIM s g '' 0 1");
+    let it = rig.go(rig.summarize_pending()).unwrap();
+    assert!(it.holders.iter().any(|it| it.name.is_empty()) && !it.has_stray_markers);
+    rig.ask("ZADD @unlisted 0 A9-A0");
+    assert!(!rig.go(rig.summarize_pending()).unwrap().has_stray_markers);
+}
+
+#[test]
+fn an_entry_whose_due_time_was_evicted_keeps_its_record_or_gets_one() {
+    let rig = Rig::holding(2);
+    rig.go(rig.wait(&[waiting_for(WaitCause::Sleep, 1, HOUR)]));
+    rig.ask("XCLAIM s g _waiting 0 2; DEL @retry");
+    rig.go(rig.reschedule(&[1, 2].map(entry_ref)));
+    assert_eq!(["1-0", "2-0"].map(|id| rig.unpack("@records", id).remove(2)), ["sleep", "retry"]);
+}
+
+#[test]
+fn a_repair_gives_due_times_even_on_a_full_server_and_copies_only_what_is_missing_a_page_at_a_time() {
+    let rig = Rig::holding(2);
+    (3..=4).for_each(|n| {
+        _ = rig.ask(&format!("XADD s {n} f {}; XREADGROUP GROUP g a STREAMS s >", "v".repeat(SCRIPT_BYTES)))
+    });
+    rig.go(rig.wait(&[1, 2, 3, 4].map(|n| waiting(n, HOUR))));
+    rig.ask("DEL @retry @copies; XDEL s 2; CONFIG SET maxmemory 1");
+    assert!(rig.go(rig.repair_room("0")).1);
+    assert_eq!([rig.ask("ZCARD @retry"), rig.ask("EXISTS @copies")], ["4", "0"]);
+    rig.forbid("hscan");
+    assert!(rig.go(rig.repair_room("0")).1, "it has nothing more to do until there is memory");
+    rig.ask("CONFIG SET maxmemory 0; ACL SETUSER default +hscan");
+    assert_eq!([(); 3].map(|()| rig.go(rig.repair_room("0")).1), [false, false, true]);
+    assert_eq!(rig.sorted("HKEYS @copies"), "1-0 3-0 4-0");
+}
+
+#[test]
+fn leases_in_the_room_are_ended_only_as_listed_and_never_those_of_a_plain_worker_that_may_be_running() {
+    let rig = Rig::holding(6);
+    rig.go(rig.wait(&[1, 2, 3, 4, 5].map(|n| WaitingEntry::held(entry_ref(n), LEASE, None))));
+    rig.set_aside(&[(6, "k")]);
+    rig.ask("HSET @info terms:plain 9~1~plain terms:ordered 9~1~ordered");
+    [("2-0", "plain"), ("3-0", "ordered")]
+        .into_iter()
+        .for_each(|(id, owner)| rig.pack("@records", id, &format!("1,'{owner}','retry','',2,''")));
+    let mut leases = rig.go(rig.leases(9));
+    (leases[3].deliveries, leases[4].owner) = (2, "b".into());
+    assert_eq!((leases.len(), rig.go(rig.end_leases(true, &leases))), (5, 2));
+    assert!(rig.room().starts_with("1-0 due, 3-0 due, 2-0 leased"));
+}

@@ -106,3 +106,125 @@ fn keys_take_turns_and_are_counted_only_while_they_have_entries_set_aside() {
     rig.set_aside(&[(6, "new")]);
     assert_eq!([rig.take(TERMS, 9), busiest()], ["2-0 1, 6-0 1, 3-0 1, 5-0 1", "[]"]);
 }
+
+#[test]
+fn a_trimmed_entry_is_copied_from_what_we_send_even_on_a_full_server_and_is_listed_if_it_has_no_marker() {
+    for step in ["PING", "CONFIG SET maxmemory 1"] {
+        let (rig, entry) = (Rig::holding(2), Entry::new(id(1), [("f", "sent")]));
+        rig.ask(&format!("XDEL s 1; {step}"));
+        rig.go(rig.wait(&[1, 2].map(|n| WaitingEntry { entry: Some(&entry), ..waiting(n, HOUR) })));
+        let value = |n| rig.go(rig.copy_of(entry_ref(n))).map(|it| it.get("f").unwrap().to_vec());
+        assert_eq!([1, 2].map(value), [Some(b"sent".to_vec()), (step == "PING").then(|| b"sent".to_vec())]);
+        assert_eq!(rig.ask("ZRANGE @unlisted 0 -1"), if rig.counts() { "A1-A0" } else { "" });
+    }
+}
+
+#[test]
+fn an_entry_enters_the_room_although_its_group_has_vanished() {
+    let (rig, entry) = (Rig::holding(1), Entry::new(id(1), [("f", "v")]));
+    rig.ask("DEL s");
+    let last_copy = LastCopy { is_surely_ours: true, ..LastCopy::default() };
+    assert_eq!(rig.go(rig.wait(&[WaitingEntry { entry: Some(&entry), last_copy, ..waiting(1, NOW) }])), [Held]);
+    assert_eq!(rig.take(TERMS, 9), "1-0 2");
+}
+
+#[test]
+fn only_entries_that_have_not_failed_come_back_in_the_order_of_their_stream() {
+    let (rig, failed) = (Rig::holding(3), FailureRecord::parse(b"1 0 0 no"));
+    rig.replay(1);
+    rig.take(TERMS, 1);
+    let replay = WaitingEntry { entry_ref: replayed(1), lease: Lease::FROM_ROOM, ..waiting(1, NOW) };
+    rig.go(rig.wait(&[
+        replay,
+        WaitingEntry { record: Some(&failed), ..waiting(1, NOW) },
+        waiting(3, NOW),
+        waiting(2, NOW),
+    ]));
+    assert_eq!(rig.room(), "2-0 due, 3-0 due, 1-0 due, replay:1-0 due");
+    rig.ask("XACK s g 2");
+    let due = rig.go(rig.take_due(PLENTY, NOW, 9, Choice::LongestDue, 0.0));
+    assert_eq!((summary(due.taken), due.abandoned), ("3-0 2, 1-0 2 no, replay:1-0 2".into(), 0));
+}
+
+#[test]
+fn an_entry_that_has_had_its_turn_has_left_its_lane_and_one_that_keeps_order_has_not() {
+    let rig = Rig::holding(2);
+    rig.set_aside(&[(1, "k")]);
+    rig.line_up(&[(2, "k")]);
+    rig.take(ORDERED, 9);
+    assert_eq!(["1-0", "2-0"].map(|id| rig.unpack("@records", id).remove(3)), ["", "k1:k"]);
+    assert_eq!(rig.ask("ZRANGE @lanes 0 -1"), "k1:kA2-A0");
+}
+
+#[test]
+fn a_trial_gets_the_newest_untried_entry_that_can_run_or_a_random_one_that_has_not_failed() {
+    let scores = |band: u64, time: u64| format!("ZADD @retry {} 4-0", (band << 43) + time);
+    let failed = |n| format!("EVAL redis.call('HSET',KEYS[1],'{n}-0',cmsgpack.pack(1,'','retry','',2,'1')) 1 @records");
+    for (choice, step, taken) in [
+        (Choice::Newest, "PING".to_owned(), "4-0"),
+        (Choice::Newest, "ZADD @tried 0 4-0".into(), "3-0"),
+        (Choice::Newest, scores(0, 1), "3-0"),
+        (Choice::Newest, scores(1, 1 << 42), "3-0"),
+        (Choice::Newest, scores(4, 0), "4-0"),
+        (Choice::Newest, scores(5, 0), "3-0"),
+        (Choice::Newest, "ZREM @retry 4-0".into(), "3-0"),
+        (Choice::Newest, "ZADD @tried 0 1-0 0 2-0 0 3-0 0 4-0".into(), "2-0"),
+        (Choice::Newest, "DEL s".into(), "2-0"),
+        (Choice::Newest, format!("ZADD @retry {} 1-0", 2_u64 << 43), "1-0"),
+        (Choice::Random, "PING".into(), "2-0"),
+        (Choice::Random, failed(2), "4-0"),
+        (Choice::Random, "DEL @retry".into(), ""),
+    ] {
+        let rig = Rig::holding(4);
+        rig.go(rig.wait(&[1, 2, 3, 4].map(|n| waiting(n, NOW))));
+        rig.ask(&step);
+        let found = summary(rig.go(rig.on_terms(ORDERED).take_due(PLENTY, HOUR, 1, choice, 0.3)).taken);
+        assert_eq!(found.trim_end_matches(" 2"), taken, "{step}");
+    }
+}
+
+#[test]
+fn the_next_poll_is_due_at_once_after_entries_were_freed_from_their_order_and_never_for_a_lane_that_is_only_set_aside()
+{
+    let rig = Rig::holding(2);
+    let next_due_in = || rig.go(rig.take_due(PLENTY, HOUR, 9, Choice::LongestDue, 0.0)).next_due_in.map(minutes);
+    rig.ask(&format!("ZADD @retry {} 9-0", 4_u64 << 43));
+    assert_eq!(next_due_in(), None);
+    rig.line_up(&[(1, "k"), (2, "k")]);
+    assert_eq!([(); 2].map(|()| next_due_in()), [Some(0), Some(60)]);
+}
+
+#[test]
+fn reading_a_key_counts_as_a_delivery_only_until_its_entry_is_sorted() {
+    let rig = Rig::holding(6);
+    rig.go(rig.wait(&[
+        waiting(1, HOUR),
+        WaitingEntry::held(entry_ref(2), LEASE, None),
+        waiting(3, HOUR),
+        waiting(4, HOUR),
+    ]));
+    rig.set_aside(&[(5, "t")]);
+    rig.line_up(&[(6, "old")]);
+    rig.replay(1);
+    let deliveries = || ["1-0", "2-0", "3-0"].map(|id| rig.unpack("@records", id).remove(0)).join(" ");
+    let (taken, _) = rig.go(rig.read_to_sort(&Vec::from_iter((1..=7).map(entry_ref).chain([replayed(1)]))));
+    assert_eq!((taken.claimed.len(), taken.lost.len(), &*deliveries()), (6, 0, "2 1 2"));
+    rig.pack("@records", "2-0", "2,'b','retry','',2,''");
+    rig.pack("@records", "3-0", "7,'','retry','',2,''");
+    rig.finish(&[4]);
+    rig.ask("ZREM @retry 3-0");
+    let keys = [Some("k"), None, Some("j"), Some("k"), None, None].map(|key| key.map(str::to_owned));
+    assert_eq!((rig.go(rig.sort_into_lanes(&taken, &keys)), &*deliveries()), (3, "1 2 7"));
+    assert_eq!(rig.ask("ZRANGE @lanes 0 -1"), "k1:jA3-A0 k1:kA1-A0 k3:oldA6-A0");
+    assert_eq!(rig.room(), "3-0 due, 5-0 due, 6-0 due, replay:1-0 due, 1-0 due, 2-0 leased");
+    assert_eq!(rig.ask("HEXISTS @records 4-0"), "0");
+}
+
+#[test]
+fn reading_keys_stops_at_its_bytes() {
+    let rig = Rig::holding(0);
+    rig.ask(&format!("XADD s 1 f {}", "v".repeat(SCRIPT_BYTES)));
+    rig.read(2);
+    rig.go(rig.wait(&[waiting(1, HOUR), waiting(2, HOUR)]));
+    assert_eq!(rig.go(rig.read_to_sort(&[1, 2].map(entry_ref))).1, 1);
+}

@@ -44,7 +44,7 @@ fn only_the_holder_or_the_last_copy_writes_a_dead_letter() {
 
 #[test]
 fn an_entry_that_had_an_earlier_holder_is_the_last_copy_only_if_its_group_has_vanished_with_it() {
-    let last_copy = LastCopy { is_surely_ours: true, had_earlier_holder: true, may_be_undone: false };
+    let last_copy = LastCopy { is_surely_ours: true, may_be_settled_elsewhere: true, may_be_undone: false };
     for (removal, dead) in
         [("XACK s g 1; XTRIM s MAXLEN 0", ""), ("DEL s", "1-0"), ("DEL s; XGROUP CREATE s g 0 MKSTREAM", "1-0")]
     {
@@ -117,4 +117,52 @@ fn a_success_whose_script_is_refused_stays_pending() {
     rig.forbid("evalsha -eval");
     assert!(rig.refusal(rig.complete(&[completion(entry_ref(1))])).contains("NOPERM"));
     assert_eq!(rig.pending_list(), "1-0 a 1");
+}
+
+#[test]
+fn in_the_room_only_the_latest_lease_is_renewed_goes_to_wait_or_writes_a_dead_letter() {
+    let (rig, sure) = (Rig::holding(2), LastCopy { is_surely_ours: true, ..LastCopy::default() });
+    rig.go(rig.wait(&[waiting(1, NOW), waiting(2, NOW)]));
+    rig.take(TERMS, 9);
+    rig.ask("XDEL s 1; XACK s g 1 2");
+    let lease = |role, deliveries| Lease { role, deliveries, is_in_room: true };
+    for stale in [lease(ConsumerRole::Recovery, 1), lease(ConsumerRole::Reader, 2)] {
+        assert_eq!(rig.go(rig.renew(&[(entry_ref(2), stale)])), [Lost]);
+        let entry = letter(1).entry;
+        assert_eq!(
+            rig.go(rig.wait(&[WaitingEntry { lease: stale, last_copy: sure, entry: Some(&entry), ..waiting(1, NOW) }])),
+            [Lost]
+        );
+        assert!(!rig.go(rig.dead_letter(completion(entry_ref(1)), (stale, sure), &letter(1), false)));
+    }
+    let is_written = |n| {
+        rig.go(rig.dead_letter(completion(entry_ref(n)), (lease(ConsumerRole::Recovery, 2), sure), &letter(n), false))
+    };
+    assert_eq!([1, 2].map(is_written), [true, false], "the second was acknowledged by hand");
+    assert!(rig.is_room_empty());
+}
+
+#[test]
+fn an_entry_that_a_failover_may_have_undone_is_the_last_copy_only_if_its_group_is_gone_or_newer() {
+    for (step, may_be_undone, is_written) in [
+        ("HSET @info created 4", true, false),
+        ("HDEL @info created", true, false),
+        ("HSET @info created 4", false, true),
+        ("HSET @info created 6", true, true),
+        ("HSET @info created 4; DEL s", true, true),
+    ] {
+        let rig = Rig::holding(0);
+        rig.ask(step);
+        let last_copy = LastCopy { is_surely_ours: true, may_be_undone, ..LastCopy::default() };
+        assert_eq!(rig.go(bury(&rig, 5, last_copy, false)), is_written, "{step}");
+    }
+}
+
+#[test]
+fn an_entry_that_another_worker_has_is_never_our_last_copy() {
+    let (rig, entry) = (Rig::with_every_lease_status(), letter(7).entry);
+    let last_copy = LastCopy { is_surely_ours: true, ..LastCopy::default() };
+    let statuses =
+        rig.go(rig.wait(&[6, 7].map(|n| WaitingEntry { last_copy, entry: Some(&entry), ..waiting(n, HOUR) })));
+    assert_eq!((statuses, rig.ask("ZRANGE @unlisted 0 -1")), (vec![Held, Lost], "A6-A0".into()));
 }

@@ -223,3 +223,17 @@ fn a_turn_from_before_a_failover_gets_no_outputs_that_were_staged_after_it() {
     assert!(rig.go(rig.read_confirmed(&before, EntryId::ZERO, 9)).is_none());
     assert_eq!(rig.forward_all(), "2");
 }
+
+#[test]
+fn an_entry_that_has_only_its_copy_left_counts_and_only_a_run_that_counts_is_on_record() {
+    let (rig, outputs) = (Rig::holding(2), outputs([("t", "1".into())]));
+    rig.go(rig.wait(&[super::rig::waiting(1, HOUR)]));
+    rig.ask("XDEL s 1; XACK s g 1 2");
+    let runs = [(1, "i"), (2, "j")].map(|(n, key)| RunWithOutputs {
+        completions: vec![Completion { entry_ref: entry_ref(n), idempotency_key: Some(key) }],
+        outputs: &outputs,
+        reports: Outputs::default(),
+    });
+    let statuses = rig.go(rig.on_terms(DEDUPING).complete_with_outputs(&runs, OutputRules::default())).0;
+    assert_eq!((statuses, rig.ask("ZRANGE @successes 0 -1")), (vec![RunStatus::Counts, RunStatus::Late], "i".into()));
+}

@@ -529,7 +529,7 @@ fn of_two_deliveries_the_later_one_counts_whichever_arrives_first() {
         engine.handle_delivery([delivered(2, 1)], now, now);
         engine.handle_delivery([delivered(deliveries, 1)], if asked_earlier { now - SECOND } else { now }, now);
         assert_eq!(engine.ledger.renewals(0, Duration::ZERO, now)[0].1.deliveries, expected);
-        assert!(engine.ledger.last_copy(job(1).id, now).had_earlier_holder);
+        assert!(engine.ledger.last_copy(job(1).id, now).may_be_settled_elsewhere);
         assert_eq!(start(&mut engine, now).is_some(), deliveries == 1 && asked_earlier);
     }
 }
@@ -540,8 +540,15 @@ fn an_entry_had_an_earlier_holder_only_if_it_was_abandoned_and_was_not_trimmed_w
         let (mut engine, now) = (engine(|options| options), Instant::now());
         engine.handle_delivery([job(1), delivered(deliveries, 1)], now, now);
         engine.ledger.handle_renewed(0, [((entry_ref(1), delivered(deliveries, 1).lease), status)], (now, now));
-        assert_eq!(engine.ledger.last_copy(job(1).id, now).had_earlier_holder, expected);
+        assert_eq!(engine.ledger.last_copy(job(1).id, now).may_be_settled_elsewhere, expected);
     }
+}
+
+#[test]
+fn an_entry_from_the_room_that_is_gone_has_been_settled_elsewhere() {
+    let mut engine = engine(|options| options);
+    deliver(&mut engine, [Job { lease: Lease::FROM_ROOM, ..job(1) }]);
+    assert!(engine.ledger.last_copy(job(1).id, Instant::now()).may_be_settled_elsewhere);
 }
 
 #[test]

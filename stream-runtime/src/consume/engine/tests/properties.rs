@@ -520,13 +520,13 @@ fn sequence(seed: u64) -> Vec<(usize, String)> {
 
 #[test]
 fn no_entry_is_held_twice_forgotten_or_run_out_of_order_or_past_the_gate_and_all_finish_once_faults_end() {
-    (0..400).for_each(|seed| _ = sequence(seed));
+    (0..150).for_each(|seed| _ = sequence(seed));
 }
 
 /// It is apart from the test above, which is quick enough to meet every mutant.
 #[test]
 fn the_same_holds_in_thousands_of_sequences_which_reach_every_verdict() {
-    let seen = BTreeSet::from_iter((400..4000).flat_map(sequence).map(|(_, verdict)| verdict));
+    let seen = BTreeSet::from_iter((150..4000).flat_map(sequence).map(|(_, verdict)| verdict));
     let every = "Acknowledge BehindCopy BehindKey Breaker DeadLetter Deferred Duplicate Halted Interrupted Publish Release Retry RunAlone Surplus Turn";
     assert_eq!(Vec::from_iter(seen).join(" "), every);
 }

@@ -1,6 +1,6 @@
 -- For each run whose entries are all unsettled, whoever holds them: adds its outputs, and acknowledges them.
 -- Returns {each run's `RunStatus` as a number, 1 if any output was staged}.
-local are_surely_ours, had_earlier_holder, may_be_undone = number() == 1, number() == 1, number() == 1
+local are_surely_ours, may_be_settled_elsewhere, may_be_undone = number() == 1, number() == 1, number() == 1
 local COUNTS, PARTLY_PENDING, LATE, GONE = 0, 1, 2, 3
 local statuses, refs, keys, runs, ref_count = {}, {}, {}, 0, 0
 
@@ -21,7 +21,7 @@ local function status_of(from, to)
     end
   end
   if unsettled == count then return COUNTS end
-  if gone == count and is_last_copy(ARGV[from], old_info, are_surely_ours, had_earlier_holder, may_be_undone) then
+  if gone == count and is_last_copy(ARGV[from], old_info, are_surely_ours, may_be_settled_elsewhere, may_be_undone) then
     return COUNTS
   end
   return unsettled > 0 and PARTLY_PENDING or gone > 0 and GONE or LATE

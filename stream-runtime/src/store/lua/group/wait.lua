@@ -21,14 +21,18 @@ local waiting, debounced = {}, {}
 for at, ref in ipairs(refs) do
   local packed = { open(argument()) }
   local owner, deliveries, kept_deliveries, delay, cause, lane, failures, size, sent = unpack(packed, 1, 9)
-  local is_surely_ours, had_earlier_holder, may_be_undone, debounced_key = unpack(packed, 10, 13)
+  local is_surely_ours, may_be_settled_elsewhere, may_be_undone, debounced_key = unpack(packed, 10, 13)
   local old_deliveries, old_owner, old_cause, old_lane, old_size, old_failures = open_record(stored[at])
   local status = 'held'
   if old_owner ~= owner or old_deliveries ~= deliveries then
     local row = not is_replay(ref) and pending_row(ref)
     if
       has_lease(row, owner, deliveries)
-      or (row == nil and not stored[at] and is_last_copy(ref, info, is_surely_ours, had_earlier_holder, may_be_undone))
+      or (
+        row == nil
+        and not stored[at]
+        and is_last_copy(ref, info, is_surely_ours, may_be_settled_elsewhere, may_be_undone)
+      )
     then
       local copy = copy_to_store(ref, sent)
       if copy then append(append(new_copies, ref), copy) end

@@ -16,7 +16,7 @@ end
 -- Writes the letter, and only then acknowledges the entry. Returns false if the entry is no longer ours.
 local function write_letter()
   local dead, ref, owner, deliveries = key(), argument(), argument(), number()
-  local is_surely_ours, had_earlier_holder, may_be_undone = number() == 1, number() == 1, number() == 1
+  local is_surely_ours, may_be_settled_elsewhere, may_be_undone = number() == 1, number() == 1, number() == 1
   local frees_memory, keys, fields = number() == 1, list(), list()
   local record, header = redis.call('HMGET', records, ref)[1], redis.call('HMGET', progress, ref)[1]
   local stored_deliveries, stored_owner = open_record(record)
@@ -33,7 +33,7 @@ local function write_letter()
     and not (
       row == nil
       and not record
-      and is_last_copy(ref, old_info, is_surely_ours, had_earlier_holder, may_be_undone)
+      and is_last_copy(ref, old_info, is_surely_ours, may_be_settled_elsewhere, may_be_undone)
     )
   then
     return false

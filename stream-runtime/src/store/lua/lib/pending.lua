@@ -33,13 +33,13 @@ end
 
 -- An entry that was deleted under its holder has no lease left to check, and no other copy. One that an earlier holder
 -- has settled looks the same after a trim, but then its group is still there and has read past it.
-local function is_last_copy(id, info_key, is_surely_ours, had_earlier_holder, may_be_undone)
+local function is_last_copy(id, info_key, is_surely_ours, may_be_settled_elsewhere, may_be_undone)
   if not is_surely_ours or exists(id) then return false end
   -- A group that is older than the entry and knows nothing of it has come through a failover that undid the entry.
   if may_be_undone and group_info(stream_key, group) then
     local created = tonumber(redis.call('HMGET', info_key, 'created')[1]) or 0
     if created < tonumber(id:match('^%d+')) then return false end
   end
-  local info = had_earlier_holder and group_info(stream_key, group)
+  local info = may_be_settled_elsewhere and group_info(stream_key, group)
   return not info or is_before(info['last-delivered-id'], id)
 end

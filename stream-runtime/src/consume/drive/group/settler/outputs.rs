@@ -74,7 +74,8 @@ async fn settle_runs(partition: &Partition, settlements: &[Settlement]) -> Resul
             .engine
             .with(|engine| gone.iter().any(|run| partition.last_copy(&run[0], engine).may_be_undone));
         let again =
-            send(partition, &gone, LastCopy { is_surely_ours: true, may_be_undone, had_earlier_holder: false }).await;
+            send(partition, &gone, LastCopy { is_surely_ours: true, may_be_undone, may_be_settled_elsewhere: false })
+                .await;
         // After an error all runs are sent again, and those that count already must then not pass for last copies.
         let again = again.map_err(StoreError::in_doubt)?;
         last_copies.into_iter().zip(again).for_each(|(at, status)| statuses[at] = status);

@@ -37,7 +37,7 @@ pub(super) fn pipeline(handler: &Handler) -> Pipeline<'_> {
     Pipeline { handler, stop: &SHARED.0, origins: &SHARED.1 }
 }
 
-struct NoDriver;
+pub(super) struct NoDriver;
 
 impl Driver for NoDriver {
     type Interruption = ();

@@ -388,4 +388,11 @@ mod tests {
         assert_eq!(error.intent(), Some(Intent::RetryAfter(Duration::MAX)));
         assert_eq!(error.to_string(), "refused");
     }
+
+    #[test]
+    fn only_a_throttle_of_a_key_has_its_time() {
+        let time = Duration::from_secs(3);
+        let errors = [HandlerError::throttle_key(time), HandlerError::throttle(time)];
+        assert_eq!(errors.map(|error| error.key_throttled_for()), [Some(time), None]);
+    }
 }

@@ -111,3 +111,17 @@ pub(super) fn float<T: FromStr + Into<f64> + Copy>(text: &str) -> Option<T> {
     let number: T = text.trim().parse().ok()?;
     (!number.into().is_infinite() || !text.bytes().any(|byte| byte.is_ascii_digit())).then_some(number)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Reading::{Absent, Bool, EmptyMap, Json, Text};
+
+    #[test]
+    fn an_empty_value_is_tried_as_absent_and_then_only_as_a_boolean_and_only_empty_brackets_as_a_map() {
+        assert_eq!([Text, Absent, Bool].map(|it| it.next(b"", Some("a boolean"))), [Some(Absent), Some(Bool), None]);
+        assert_eq!(
+            [Absent.next(b"", None), Json.next(b"[]", None), Json.next(b"[1]", None)],
+            [None, Some(EmptyMap), None]
+        );
+    }
+}

@@ -88,3 +88,15 @@ fn json_is_nested_127_levels_at_most() {
     assert!(nested(127).is_ok_and(|value: Value| value.is_array()));
     assert_has(nested(128).unwrap_err(), &["limit of 127"]);
 }
+
+#[test]
+fn only_so_many_empty_lists_are_read_as_maps() {
+    use crate::codec::json::{MAX_EMPTY_MAPS, from_slice};
+    let is_read = [MAX_EMPTY_MAPS, MAX_EMPTY_MAPS + 1].map(|count| {
+        from_slice::<Vec<std::collections::HashMap<String, u8>>>(
+            format!("[{}]", vec!["[]"; count].join(",")).as_bytes(),
+        )
+        .is_ok()
+    });
+    assert_eq!(is_read, [true, false]);
+}

@@ -58,3 +58,24 @@ fn an_empty_list_is_an_empty_map() {
     assert_eq!(decode::<One<Bag>>(&nested).unwrap()["field"], expected);
     assert_eq!(json!(Codec::<Bag>::decode(&Json::field("field"), &nested).unwrap()), expected);
 }
+
+#[test]
+fn a_misspelling_is_found_behind_a_field_that_takes_a_second_pass_and_a_name_that_the_type_has_is_none() {
+    payloads! {
+        #[serde(untagged)]
+        enum Number { Whole(u64) }
+        struct Optional { order_id: Option<String> }
+        struct Direct { number: Number, order_id: Option<String> }
+        struct Flattened { number: Number, #[serde(flatten)] rest: Optional }
+        struct Both { order_id: Option<String>, #[serde(rename = "orderId")] other: Option<String> }
+        struct Nested { home_address: Address }
+    }
+    let misspelled = Entry::new(EntryId::ZERO, [("number", "5"), ("orderId", "x")]);
+    assert!(
+        Codec::<Direct>::decode(&Fields, &misspelled).is_err()
+            && Codec::<Flattened>::decode(&Fields, &misspelled).is_err()
+    );
+    assert!(Codec::<Flat<Both>>::decode(&Fields, &misspelled).is_ok());
+    let nested = Entry::new(EntryId::ZERO, [("home_address.city", "x"), ("homeAddress", "y")]);
+    assert!(Codec::<Nested>::decode(&Fields, &nested).is_ok());
+}

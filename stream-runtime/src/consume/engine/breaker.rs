@@ -312,7 +312,7 @@ mod tests {
     #[test]
     fn the_newest_entry_is_tried_after_each_round_that_has_passed_over_entries() {
         let mut breaker = Breaker::new(Some(5));
-        let choices = [(2, 4000), (3, 6000), (4, 6001)].map(|(round, waiting)| {
+        let choices = [(2, 4000), (3, 6000), (4, 6064)].map(|(round, waiting)| {
             breaker.begin_round(round, waiting);
             breaker.choice()
         });
@@ -330,5 +330,16 @@ mod tests {
             breaker.choice()
         };
         assert!(matches!([2, 3].map(first_choice_after_closing_in), [Choice::Newest, Choice::LongestDue]));
+    }
+
+    #[test]
+    fn what_it_has_learnt_lasts_for_all_of_the_trust_time() {
+        let (mut breaker, now) = (Breaker::new(Some(5)), Instant::now());
+        breaker.learn_tolerance(5, now);
+        assert!(breaker.closed_at.is_none());
+        breaker.learn_tolerance(40, now);
+        breaker.note(crate::consume::tests::job(1).id, Evidence::Works);
+        [now, now + TRUST_TIME].into_iter().for_each(|time| _ = breaker.set_open(false, time));
+        assert_eq!((breaker.tolerance(), failures_to_open(&mut breaker, true)), (40, None));
     }
 }

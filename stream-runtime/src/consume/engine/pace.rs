@@ -169,9 +169,9 @@ mod tests {
     fn the_time_and_the_size_of_an_entry_are_averages_and_the_size_grows_at_once() {
         let mut pace = Pace::new(16, true, Instant::now());
         pace.ran(2, 32 * MILLI, Instant::now());
-        pace.ran(1, 48 * MILLI, Instant::now());
-        pace.measured_round_trip(7 * MILLI);
-        assert_eq!(pace.entries_of_one_key(), 250 / (18 + 7));
+        pace.ran(1, 160 * MILLI, Instant::now());
+        pace.measured_round_trip(25 * MILLI);
+        assert_eq!(pace.entries_of_one_key(), 250 / (25 + 25));
         let sizes = [(2, 200), (1, 20), (0, 0)].map(|(entries, bytes)| {
             pace.arrived(entries, bytes);
             pace.entry_size()

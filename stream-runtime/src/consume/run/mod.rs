@@ -1,6 +1,8 @@
 //! The steps of a run, which every kind of consumer shares: mark, deduplicate, expire, call, judge and report.
 
 mod steps;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

@@ -226,6 +226,12 @@ fn holes_are_found_by_counting_and_what_was_erased_is_none() {
         (format!("XDEL s 3 4; {AHEAD}"), Holes, None, Some(4)),
         ("XDEL s 3 4".into(), Anywhere, None, Some(4)),
         (format!("XDEL s 3 4; HSET @turn removed 2; {AHEAD}"), Anywhere, None, Some(2)),
+        (
+            format!("XDEL s 1 2; HSET {{s}}:cursors g {}; HSET @turn read ''; {AHEAD}", id(3).previous()),
+            Anywhere,
+            None,
+            Some(2),
+        ),
         (format!("HSET @turn read ''; {AHEAD}"), Anywhere, None, Some(2)),
         (format!("XDEL s 1; HSET @turn read ''; {AHEAD}"), Anywhere, Some((false, None)), Some(2)),
         (format!("XDEL s 3; HSET @turn read ''; HSET @losses erased_last 3-0; {AHEAD}"), Anywhere, None, Some(3)),
@@ -266,7 +272,10 @@ fn a_cursor_halts_at_a_possible_gap_only_if_asked_to_and_goes_on_once_that_optio
         rig.ask("XDEL s 1 2 3");
         assert_eq!(rig.go(own.check_gap(at, GapSearch::Anywhere, halts_at)).unwrap().has_halted, halts);
         let is_halted = |halts_at| rig.go(own.take_ownership(NOW, true, BEGINNING, halts_at)).unwrap().halted;
-        assert_eq!([GapToHaltAt::Possible, GapToHaltAt::Certain].map(is_halted), [halts, false]);
+        assert_eq!(
+            [GapToHaltAt::Possible, GapToHaltAt::Certain, GapToHaltAt::None].map(is_halted),
+            [halts, false, false]
+        );
         assert_eq!(rig.go(own.inspect()).gaps.len(), usize::from(!halts));
     }
 }
@@ -286,7 +295,7 @@ fn a_cursor_far_from_both_ends_of_its_stream_has_no_count_and_a_hole_there_reach
         assert_eq!((at.position, at.read), if rig.counts() { (position, read) } else { (id(start), None) });
     }
     let at = taken(&rig, BEGINNING).1;
-    let gaps = [at, at.after(id(4100))]
+    let gaps = [at, Checkpoint { read: Some(2050), ..at.after(id(4100)) }]
         .map(|at| rig.go(own.check_gap(at, GapSearch::Anywhere, GapToHaltAt::None)).unwrap().gap);
     assert_eq!(gaps.map(|gap| gap.map(|gap| gap.after)), [rig.counts().then_some(at.position); 2]);
 }
@@ -316,6 +325,8 @@ fn the_entry_that_waits_keeps_or_gets_its_copy_and_leaves_once_the_cursor_is_pas
     );
     rig.go(own.save(at.after(id(3))));
     assert_eq!([(); 2].map(|()| summary(rig.go(own.first_waiting(false)))), [""; 2]);
+    assert_eq!(value(8, None), None, "it is in no stream");
+    rig.finish(&[8]);
     rig.ask("ZADD @retry 1 4-0");
     assert_eq!((rig.go(own.inspect()).waiting, &*rig.room()), (Some(entry_ref(4)), "4-0 old, replay:9-0 due"));
 }

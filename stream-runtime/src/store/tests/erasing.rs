@@ -90,6 +90,7 @@ fn a_read_counts_what_was_trimmed_before_it_and_nothing_that_was_erased() {
         (&[], "XTRIM s MAXLEN 2", 3),
         (&[], "XTRIM s MAXLEN 0", 5),
         (&[], "XDEL s 1 4 5", 2),
+        (&[], "XDEL s 4 5", 0),
         (&[2, 3], "XDEL s 1", 0),
         (&[2, 3], "XTRIM s MAXLEN 1", 2),
         (&[6], "PING", 0),
@@ -100,7 +101,10 @@ fn a_read_counts_what_was_trimmed_before_it_and_nothing_that_was_erased() {
         rig.erase(erased, false);
         rig.ask(step);
         let lost = if rig.counts() { lost } else { 0 };
-        assert_eq!([(); 2].map(|()| rig.count_trimmed()), [lost, 0], "{erased:?} {step}");
+        let unread = rig.firsts("XRANGE s 2 +");
+        assert_eq!(rig.count_trimmed(), lost, "{erased:?} {step}");
+        assert!(lost == 0 || rig.ask("HEXISTS @losses erased") == "0");
+        assert_eq!((rig.count_trimmed(), rig.firsts("XPENDING s g - + 9")), (0, unread));
         assert_eq!(rig.ask("HGET @losses unread"), if lost > 0 { lost.to_string() } else { String::new() });
         assert!(erased.len() < 2 || rig.ask("HEXISTS @losses erased") == "0");
     }
@@ -146,4 +150,22 @@ fn a_cursor_moves_past_an_erased_entry_unless_its_owner_is_running_it() {
         let cursor = format!("{} {}", rig.ask("HGET {s}:cursors g"), rig.ask("HMGET @turn read epoch"));
         assert_eq!((!removed.is_empty()).then_some(&*cursor), expected, "{step}");
     }
+}
+
+#[test]
+fn a_group_that_is_past_what_was_erased_but_still_behind_is_not_taken_to_have_caught_up() {
+    let rig = Rig::holding(1);
+    (2..=30).for_each(|n| _ = rig.ask(&format!("XADD s {n} f v")));
+    rig.erase(&[1, 2], false);
+    assert_eq!([(); 2].map(|()| rig.count_trimmed()), [0; 2]);
+    assert_eq!(rig.ask("HGET @losses erased"), "1");
+}
+
+#[test]
+fn erasing_goes_on_beside_an_ordered_groups_owner_and_a_group_that_has_just_gone() {
+    let rig = Rig::with_entries(1);
+    rig.ask(&format!("XGROUP CREATE s g 0; XGROUP CREATE s gone 0; {LIVE_OWNER}"));
+    let stream = rig.go(rig.store.describe("s"));
+    rig.ask("XGROUP DESTROY s gone");
+    assert_eq!(rig.go(rig.store.erase(&stream, &[id(1)], false)), (1, vec![]));
 }

@@ -361,11 +361,12 @@ fn a_key_is_forgotten_once_it_has_come_to_rest_and_no_earlier_entry_can_still_co
         ("false,false,false,false,'2-0',1", "ZADD @unlisted 0 A9-A0", DEBOUNCE, true),
         ("false,false,false,false,'2-0',1", "XACK s g 2 3; ZADD @unlisted 0 A1-A0", DEBOUNCE, true),
         ("false,false,false,false,'2-0',1", "XACK s g 2 3; ZADD @key_times 9e12 t1:k", DEBOUNCE, false),
+        ("1", "ZADD @key_times 9e12 t1:k", DEBOUNCE, true),
         ("1", "DEL @key_states", DEBOUNCE, false),
     ] {
         let rig = Rig::holding(3);
         rig.set_state(&state.replace("LATER", &(rig.now() + DAY).to_string()));
-        rig.ask(&format!("XACK s g 1; ZADD @key_times 1 t1:k; {step}"));
+        rig.ask(&format!("XACK s g 1; ZADD @key_times 2 t1:k; {step}"));
         rig.go(rig.on_terms(plain(keys)).forget_keys());
         assert_eq!(rig.ask("EXISTS @key_states @key_times"), if is_kept { "2" } else { "0" }, "{state} {step}");
     }
@@ -451,4 +452,30 @@ fn a_new_entry_that_is_alone_in_its_key_gets_its_slot_without_a_look_at_any_stat
 fn a_key_that_is_full_waits_for_a_slot_and_not_for_its_rate() {
     let rig = Rig::holding(2);
     assert_eq!(rig.slots(ordered(KeyTerms { concurrency: Some(1), ..rate(1) }), &[(1, "k"), (2, "k")]), "paced 1s");
+}
+
+#[test]
+fn a_debounced_entry_that_waits_outside_its_lane_is_superseded_too() {
+    let rig = Rig::holding(2);
+    rig.go(rig.on_terms(plain(DEBOUNCE)).wait(&[WaitingEntry { debounced: Some("k"), ..waiting(1, HOUR) }]));
+    assert_eq!([rig.debounce(held_back(2)).to_string(), rig.ask("EXISTS @slots")], ["1", "0"]);
+}
+
+#[test]
+fn an_entry_that_stays_ours_in_the_room_keeps_its_slot_and_a_full_key_gets_no_turn_beside_another() {
+    let rig = Rig::holding(4);
+    rig.slots(plain(ONE_AT_ONCE), &[(1, "k")]);
+    rig.go(rig.wait(&[WaitingEntry::held(entry_ref(1), LEASE, None)]));
+    rig.set_aside(&[(2, "k"), (3, "j"), (4, "j")]);
+    rig.ask(&format!("ZADD @retry {} 4-0", (3_u64 << 43) + 9));
+    assert_eq!(rig.turns(ONE_AT_ONCE, 9), "3-0 runs", "two turns in one lane are one");
+}
+
+#[test]
+fn an_entry_whose_lane_was_evicted_still_has_its_trial() {
+    let rig = Rig::holding(1);
+    rig.set_aside(&[(1, "k")]);
+    rig.set_state("1,0");
+    rig.ask("DEL @lanes");
+    assert_eq!(rig.turns(BREAKER, 9), "1-0 trial");
 }

@@ -279,3 +279,11 @@ fn leases_from_before_the_clock_stepped_back_end_after_their_own_length() {
     let ends = [rig.ask("HGET @turn ends"), rig.ask("HGET @sharers b").split(' ').nth(1).unwrap().into()];
     assert!(ends.iter().all(|end| end.parse::<u64>().unwrap() <= rig.now() + 60_000), "{ends:?}");
 }
+
+#[test]
+fn more_keys_than_lua_can_unpack_are_looked_up_in_their_order() {
+    let (rig, keys) = (Rig::empty(), Vec::from_iter((0..9000).map(|n| n.to_string())));
+    rig.go(rig.on_terms(DEDUPING).record_successes(&["7", "8999"]));
+    let found = rig.go(rig.on_terms(DEDUPING).have_succeeded(&Vec::from_iter(keys.iter().map(String::as_str))));
+    assert!((0..found.len()).filter(|at| found[*at]).eq([7, 8999]));
+}

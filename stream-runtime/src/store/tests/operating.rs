@@ -144,3 +144,24 @@ fn a_corrected_letter_is_replayed_in_place_of_the_stored_one() {
     let value = |n| rig.go(rig.copy_of(replayed(n))).unwrap().get("f").unwrap().to_vec();
     assert_eq!([1, 2].map(value), [&b"v"[..], b"stored"]);
 }
+
+#[test]
+fn retention_passes_waiting_entries_only_if_all_have_copies_and_stops_at_one_without_an_owner() {
+    for (step, is_disowned, first) in [
+        ("PING", false, "3-0"),
+        ("PING", true, "3-0"),
+        ("HDEL @copies 2-0", false, "1-0"),
+        ("ZADD @retry 1 2-0", false, "1-0"),
+    ] {
+        let rig = Rig::holding(4);
+        rig.go(rig.wait(&[waiting(1, HOUR), waiting(2, HOUR)]));
+        rig.ask(&format!("XACK s g 4; {step}"));
+        if is_disowned {
+            rig.disown(3);
+        }
+        rig.go(rig.store.trim("s", (Some(HOUR), None), ""));
+        // Redis does not say where an entry without an owner is.
+        let first = if is_disowned && rig.is_at_least("8.8") { "1-0" } else { first };
+        assert_eq!(rig.firsts("XRANGE s - + COUNT 1"), first, "{step}");
+    }
+}

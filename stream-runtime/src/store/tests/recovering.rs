@@ -93,7 +93,7 @@ fn a_survey_counts_the_holders_and_what_the_room_lacks_and_outlives_a_missing_gr
 #[test]
 fn a_survey_finds_entries_without_an_owner_and_takes_no_held_entry_for_a_marker() {
     let rig = Rig::holding(3);
-    rig.ask("XCLAIM s g '' 0 1");
+    rig.disown(1);
     let it = rig.go(rig.summarize_pending()).unwrap();
     assert!(it.holders.iter().any(|it| it.name.is_empty()) && !it.has_stray_markers);
     rig.ask("ZADD @unlisted 0 A9-A0");
@@ -116,9 +116,10 @@ fn a_repair_gives_due_times_even_on_a_full_server_and_copies_only_what_is_missin
         _ = rig.ask(&format!("XADD s {n} f {}; XREADGROUP GROUP g a STREAMS s >", "v".repeat(SCRIPT_BYTES)))
     });
     rig.go(rig.wait(&[1, 2, 3, 4].map(|n| waiting(n, HOUR))));
+    rig.replay(1);
     rig.ask("DEL @retry @copies; XDEL s 2; CONFIG SET maxmemory 1");
     assert!(rig.go(rig.repair_room("0")).1);
-    assert_eq!([rig.ask("ZCARD @retry"), rig.ask("EXISTS @copies")], ["4", "0"]);
+    assert_eq!([rig.ask("ZCARD @retry"), rig.ask("EXISTS @copies")], ["5", "0"]);
     rig.forbid("hscan");
     assert!(rig.go(rig.repair_room("0")).1, "it has nothing more to do until there is memory");
     rig.ask("CONFIG SET maxmemory 0; ACL SETUSER default +hscan");
@@ -139,4 +140,13 @@ fn leases_in_the_room_are_ended_only_as_listed_and_never_those_of_a_plain_worker
     (leases[3].deliveries, leases[4].owner) = (2, "b".into());
     assert_eq!((leases.len(), rig.go(rig.end_leases(true, &leases))), (5, 2));
     assert!(rig.room().starts_with("1-0 due, 3-0 due, 2-0 leased"));
+}
+
+#[test]
+fn entries_whose_ids_are_beyond_luas_numbers_are_claimed_too() {
+    let rig = Rig::holding(0);
+    (0..9).for_each(|n| _ = rig.ask(&format!("XADD s 1-{} f v", (1_u64 << 55) + n)));
+    rig.ask("XREADGROUP GROUP g a STREAMS s >");
+    let rows = rig.go(rig.pending(id(0), None, NOW, 99));
+    assert_eq!(rig.go(rig.claim("a", PLENTY, NOW, false, &rows)).0.claimed.len(), 9);
 }

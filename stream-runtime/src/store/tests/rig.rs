@@ -206,12 +206,12 @@ impl Rig {
     }
 
     /// Stores Lua values in a field of a hash, as the scripts do.
-    pub(super) fn pack(&self, hash: &str, field: &str, values: &str) {
+    pub(crate) fn pack(&self, hash: &str, field: &str, values: &str) {
         self.ask(&format!("EVAL redis.call('HSET',KEYS[1],ARGV[1],cmsgpack.pack({values})) 1 {hash} {field}"));
     }
 
     /// The values in such a field. A `false` is an empty word.
-    pub(super) fn unpack(&self, hash: &str, field: &str) -> Vec<String> {
+    pub(crate) fn unpack(&self, hash: &str, field: &str) -> Vec<String> {
         let script = format!("EVAL return{{cmsgpack.unpack(redis.call('HGET',KEYS[1],ARGV[1]))}} 1 {hash} {field}");
         self.reply(&script).items().map(words).collect()
     }
@@ -257,6 +257,15 @@ impl Rig {
     pub(super) fn is_at_least(&self, version: &str) -> bool {
         let numbers = |text: &str| Vec::from_iter(text.split('.').take(2).map(|part| part.parse::<u8>().unwrap()));
         numbers(self.ask("INFO server").split_once("redis_version:").unwrap().1) >= numbers(version)
+    }
+
+    /// Leaves a pending entry without an owner. Only XNACK can really do that.
+    pub(super) fn disown(&self, n: u64) {
+        self.ask(&if self.is_at_least("8.8") {
+            format!("XNACK s g FAIL IDS 1 {n}-0")
+        } else {
+            format!("XCLAIM s g '' 0 {n}")
+        });
     }
 
     /// Later calls fail if they send this command, also from a script.

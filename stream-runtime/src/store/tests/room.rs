@@ -228,3 +228,34 @@ fn reading_keys_stops_at_its_bytes() {
     rig.go(rig.wait(&[waiting(1, HOUR), waiting(2, HOUR)]));
     assert_eq!(rig.go(rig.read_to_sort(&[1, 2].map(entry_ref))).1, 1);
 }
+
+#[test]
+fn a_lane_keeps_its_one_turn_when_earlier_entries_join_it_and_those_come_first() {
+    let rig = Rig::holding(4);
+    [&[(4, "k")][..], &[(1, "j")], &[(2, "k"), (3, "k")]].into_iter().for_each(|entries| rig.set_aside(entries));
+    assert_eq!(rig.room(), "4-0 turn, 1-0 turn, 2-0 aside, 3-0 aside");
+    let taken = rig.go(rig.take_due(1, HOUR, 2, Choice::LongestDue, 0.0)).taken;
+    assert_eq!([summary(taken), rig.room()], ["2-0 1", "2-0 leased, 1-0 turn, 3-0 turn, 4-0 aside"]);
+}
+
+#[test]
+fn a_trial_that_takes_the_entry_with_a_lanes_turn_leaves_that_to_another() {
+    let rig = Rig::holding(3);
+    [(1, "j"), (3, "k"), (2, "k")].into_iter().for_each(|entry| rig.set_aside(&[entry]));
+    rig.go(rig.take_due(PLENTY, HOUR, 1, Choice::Newest, 0.0));
+    assert_eq!(rig.room(), "3-0 leased, 1-0 turn, 2-0 turn");
+}
+
+#[test]
+fn only_a_waiting_entry_of_a_group_that_keeps_order_is_behind_its_key_and_a_retry_frees_none() {
+    let rig = Rig::holding(5);
+    let in_lane = |entry| [WaitingEntry { lane: Some(Lane::InOrder("k")), ..entry }];
+    rig.line_up(&[(2, "k"), (3, "k")]);
+    rig.take(ORDERED, 1);
+    rig.go(rig.on_terms(ORDERED).wait(&in_lane(WaitingEntry { lease: Lease::FROM_ROOM, ..waiting(2, HOUR) })));
+    rig.go(rig.on_terms(ORDERED).wait(&in_lane(WaitingEntry::held(entry_ref(4), LEASE, None))));
+    rig.go(rig.wait(&in_lane(waiting(5, NOW))));
+    rig.line_up(&[(1, "k")]);
+    assert_eq!(rig.room(), "1-0 due, 5-0 due, 2-0 due, 4-0 leased, 3-0 behind");
+    assert!(rig.go(rig.leases(9))[0].idle <= HOUR);
+}

@@ -112,3 +112,9 @@ fn a_tick_is_added_only_by_the_process_that_knows_how_far_the_cron_has_come() {
     assert_eq!([tick(Some(1), 2, Some((2, 0))), tick(Some(1), 2, Some((2, 0)))], [true, false]);
     assert_eq!([rig.ask("XLEN s"), rig.ask("HMGET {s}:scheduled=cron last next")], ["1", "2 9"]);
 }
+
+#[test]
+fn an_operator_fires_a_cron_only_once_within_the_gap() {
+    let rig = Rig::empty();
+    assert_eq!([HOUR, HOUR, NOW].map(|gap| rig.go(rig.schedule().fire(gap)).is_some()), [true, false, true]);
+}

@@ -237,3 +237,23 @@ fn an_entry_that_has_only_its_copy_left_counts_and_only_a_run_that_counts_is_on_
     let statuses = rig.go(rig.on_terms(DEDUPING).complete_with_outputs(&runs, OutputRules::default())).0;
     assert_eq!((statuses, rig.ask("ZRANGE @successes 0 -1")), (vec![RunStatus::Counts, RunStatus::Late], "i".into()));
 }
+
+#[test]
+fn a_target_that_was_taken_before_the_clock_stepped_back_is_forwarded() {
+    let rig = Rig::holding(1);
+    rig.stage(1);
+    rig.ask("ZADD @staged 9e12 t");
+    assert_eq!(rig.forward_all(), "1");
+}
+
+#[test]
+fn a_shorter_window_holds_at_once_and_a_stream_that_refuses_an_event_says_why() {
+    let rig = Rig::empty();
+    let add =
+        async |id| rig.store.add_once("s", &[Message::new().event_id(id)], HOUR).await.map_err(|(error, _)| error);
+    rig.ask("HSET {s}:published=%ids old 1-0; ZADD {s}:published=%ends 9e12 old");
+    rig.go(add("old"));
+    assert_eq!(rig.ask("XLEN s"), "1");
+    rig.ask("SET s in-the-way");
+    assert!(rig.refusal(add("new")).contains("WRONGTYPE"));
+}

@@ -126,20 +126,22 @@ fn a_throttle_holds_its_key_back_here_until_the_entry_that_tells_redis_is_settle
     let mut engine = with_keys(Options::new());
     deliver(&mut engine, [keyed(1, "k"), keyed(2, "k"), keyed(3, "k"), keyed(4, "j"), job(5)]);
     let [first, second] = [(); 2].map(|()| start(&mut engine, Instant::now()).unwrap());
+    engine.handle_key_evidence(&first, Works, Instant::now());
+    assert_eq!(queued(&engine), [3, 4, 5]);
     for job in [&first, &second] {
         let answer = engine.handle_key_evidence(job, Throttled(SECOND), Instant::now());
-        assert_eq!(answer, (Some(KeyNews::Throttled(SECOND)), false));
+        assert_eq!((answer, queued(&engine)), ((Some(KeyNews::Throttled(SECOND)), false), vec![4]));
     }
     engine.gate.keys.handle_poll(0, false);
     finish(&mut engine, second, Verdict::Release);
-    deliver(&mut engine, [keyed(6, "k")]);
+    deliver(&mut engine, [keyed(6, "k"), keyed(8, "j")]);
     assert_eq!(
         (settle_all(&mut engine), queued(&engine)),
         (vec![(3, WaitCause::KeyLimit), (6, WaitCause::KeyLimit)], vec![4])
     );
     finish(&mut engine, first, Verdict::Release);
     deliver(&mut engine, [keyed(7, "k")]);
-    assert_eq!(grant_slots(&mut engine), [7]);
+    assert_eq!(grant_slots(&mut engine), [8, 7]);
 }
 
 #[test]
@@ -190,4 +192,12 @@ fn a_keys_breaker_tolerates_more_failures_while_it_keeps_opening() {
         });
         assert_eq!(failures, [2, 2, 16, 128, 2]);
     }
+}
+
+#[test]
+fn a_success_long_after_the_opening_makes_a_key_start_afresh() {
+    let (mut engine, now) = (with_keys(Options::new().key_breaker(2)), Instant::now());
+    failures_to_open(&mut engine, now);
+    engine.handle_key_evidence(&keyed(0, "k"), Works, now + 10 * SECOND);
+    assert_eq!(failures_to_open(&mut engine, now + 10 * SECOND), Some(2));
 }

@@ -190,3 +190,19 @@ fn entries_that_go_to_wait_let_more_be_read_until_their_keys_are_coming_back() {
         assert!(woken.eq((0..10).map(|at| is_coming_back && at == 8)));
     }
 }
+
+#[test]
+fn entries_that_come_with_an_answer_follow_their_key_and_closing_releases_all_that_have_not_started() {
+    let mut engine = ordered(Options::new());
+    let mut page = page_of(&mut engine, [job(1)], |_| "k".into());
+    engine.handle_followers(&mut page, Vec::from([2, 3].map(|n| Job { keys: keys("k"), ..job(n) })), Instant::now());
+    assert_eq!(engine.unadmitted(), 3);
+    engine.handle_admitted(0, page, Instant::now());
+    let mut late = page_of(&mut engine, [job(4)], |_| "j".into());
+    deliver(&mut engine, [job(5)]);
+    assert_eq!((queued(&engine), engine.lanes.followers(), engine.unadmitted()), (vec![1], 2, 2));
+    engine.handle_close(0);
+    late.0[0].1 = Some(Verdict::Duplicate);
+    engine.handle_admitted(0, late, Instant::now());
+    assert_eq!([engine.ledger.len(), engine.lanes.followers(), engine.unadmitted()], [0; 3]);
+}

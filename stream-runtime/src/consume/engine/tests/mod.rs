@@ -278,6 +278,11 @@ fn suspects_beyond_a_limit_are_handed_back() {
     let mut engine = engine(|options| options.concurrency(1));
     engine.handle_delivery((0..MAX_SUSPECTS as u64 + 3).map(|n| delivered(3, n)), Instant::now(), Instant::now());
     assert_eq!((engine.queue.ids().count(), engine.settlements[0].ids().count()), (MAX_SUSPECTS + 1, 2));
+    let delay = Duration::from_millis(1000 + 1025 * 37 % 9000);
+    assert_eq!(
+        engine.poll_settlements(0, Try::First).unwrap()[0].verdict,
+        Verdict::Wait { delay, cause: WaitCause::Surplus }
+    );
 }
 
 #[test]
@@ -496,7 +501,7 @@ fn one_suspect_runs_at_a_time_until_it_is_settled_or_refused_and_sweeps_wait_whi
 fn an_entry_that_is_trimmed_under_us_enters_the_room_once_and_leaves_it_after_its_acknowledgement() {
     let (mut engine, now) = (engine(|options| options), Instant::now());
     let of_another_partition = Job { id: JobId { partition: 1, entry_ref: entry_ref(4) }, ..job(4) };
-    let large = [1, 2, 3].map(|n| of_size(SCRIPT_BYTES / 2 - of_size(0, n).entry.size(), n));
+    let large = [1, 2, 3].map(|n| of_size(SCRIPT_BYTES - of_size(SCRIPT_BYTES / 2, n).entry.size(), n));
     engine.handle_delivery(large.into_iter().chain([job(5), of_another_partition]), now, now);
     for (partition, n) in [(0, 1), (0, 2), (0, 3), (1, 4)] {
         engine.ledger.handle_renewed(partition, [((entry_ref(n), Lease::FIRST), Trimmed)], (now, now));
@@ -518,8 +523,10 @@ fn an_entry_that_comes_again_after_it_has_left_the_room_needs_only_a_plain_ackno
     let first = start(&mut engine, Instant::now()).unwrap();
     finish(&mut engine, first, Verdict::Release);
     run(&mut engine, job(1), Verdict::Acknowledge);
+    deliver(&mut engine, [job(2)]);
+    engine.ledger.note_entering_room(job(2).id);
     engine.handle_acknowledged(0, &[id(1)], Instant::now());
-    assert_eq!(engine.ledger.len(), 0);
+    assert_eq!(engine.ledger.unfinished(), [id(2)]);
 }
 
 #[test]
@@ -557,8 +564,20 @@ fn the_outputs_of_a_batch_take_room_once_until_they_are_settled() {
     assert!(engine.has_room_for(9999), "an entry that is alone always fits");
     let verdict = Verdict::Publish(Arc::new(Outputs { messages: Vec::new(), bytes: 100 }));
     [1, 2].into_iter().for_each(|n| run(&mut engine, job(n), verdict.clone()));
-    let free = 1000 - 100 - 2 * job(1).entry.size();
+    run(&mut engine, job(3), Verdict::Publish(Arc::new(Outputs { messages: Vec::new(), bytes: 50 })));
+    let free = 1000 - 100 - 50 - 3 * job(1).entry.size();
     assert_eq!([free, free + 1].map(|bytes| engine.has_room_for(bytes)), [true, false]);
     settle_all(&mut engine);
     assert_eq!(engine.ledger.bytes(), 0);
+}
+
+#[test]
+fn a_later_delivery_starts_afresh_without_the_keys_or_the_timeout_of_the_run_before() {
+    let (mut engine, now) = (engine(|options| options.timeout(SECOND)), Instant::now());
+    engine.handle_delivery([job(1)], now, now);
+    let first = start(&mut engine, now).unwrap();
+    engine.handle_delivery([keyed(1, "k")], now, now);
+    finish(&mut engine, first, Verdict::Release);
+    assert!(engine.queue.ready()[0].keys.is_none() && engine.ledger.renewals(0, SECOND, now + 9 * SECOND).len() == 1);
+    assert!(job(1).to_room(Some(&FailureRecord::default())).record.is_some());
 }

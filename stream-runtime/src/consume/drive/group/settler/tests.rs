@@ -6,7 +6,8 @@ use crate::consume::drive::group::tests::group_on;
 use crate::consume::engine::tests::run;
 use crate::consume::engine::{Job, JobKeys};
 use crate::consume::tests::job;
-use crate::store::group::Lease;
+use crate::entry::{Entry, PARENT};
+use crate::store::group::{KeyNews, Lease};
 use crate::store::tests::{Rig, id};
 use crate::support::sync::lock;
 use crate::{DeadReason, Event, Message, Options, Retention};
@@ -217,4 +218,88 @@ fn a_success_wakes_the_recovery_only_if_it_has_made_the_next_of_its_lane_due() {
         futures_util::FutureExt::now_or_never(it.partition.recovery.due_time_changed.notified()).is_some()
     });
     assert_eq!(woken, [true, false]);
+}
+
+fn keyed(n: u64, key: &str) -> Job {
+    Job { keys: Some(Box::new(JobKeys { key: Some(key.into()), ..JobKeys::default() })), ..job(n) }
+}
+
+fn child(n: u64) -> Job {
+    Job { entry: Entry::new(id(n), [(PARENT, format!(r#"["s","g","token",{n},"g"]"#))]), ..job(n) }
+}
+
+fn first_try(job: Job, verdict: Verdict) -> Settlement {
+    Settlement { job, verdict, in_doubt: false }
+}
+
+#[test]
+fn a_child_reports_its_success_or_its_death_to_its_parent() {
+    let it = Settling::on(Rig::holding(2));
+    it.rig.pack("@tallies", "token", "'9-0',3,0,0,0");
+    it.settle([first_try(child(1), Verdict::Acknowledge), first_try(child(2), dead_letter())]);
+    assert_eq!([it.rig.unpack("@tallies", "token").join(" "), it.rig.pending_list()], ["9-0 3 1 1 2", ""]);
+}
+
+#[test]
+fn only_entries_that_have_a_key_and_no_parent_are_superseded() {
+    let it = Settling::with(Options::new().debounce(HOUR), Rig::holding(6));
+    let of_parent = Job { entry: child(3).entry, ..keyed(3, "k") };
+    for jobs in [vec![keyed(1, ""), keyed(2, ""), of_parent, keyed(4, "k")], vec![keyed(5, "k")]] {
+        it.settle(Vec::from_iter(jobs.into_iter().map(|job| first_try(job, Verdict::hand_back(WaitCause::Turn)))));
+    }
+    assert_eq!([it.rig.sorted("HKEYS @records"), it.said()], ["1-0 2-0 3-0 5-0", "Superseded 1"]);
+}
+
+#[test]
+fn what_a_run_has_found_out_about_its_key_is_told_once_although_its_settlement_is_refused() {
+    let (it, mut job) = (Settling::on(Rig::holding(1)), keyed(1, "k"));
+    job.keys.get_or_insert_default().news = Some(KeyNews::Throttled(HOUR));
+    let mut page = [first_try(job, Verdict::retry(HOUR))];
+    let is_told = [(); 2].map(|()| {
+        it.rig.tokio.block_on(tell_keys(&it.partition, &mut page)).unwrap();
+        it.rig.ask("DEL @key_states")
+    });
+    assert_eq!(is_told, ["1", "0"]);
+}
+
+#[test]
+fn the_rest_of_a_batch_whose_outputs_were_dropped_runs_again_and_a_later_delivery_only_if_its_run_did_not_count() {
+    let it = Settling::on(Rig::holding(3));
+    it.rig.ask("XACK s g 1");
+    let (batch, engine) = (Verdict::Publish(Arc::default()), &it.partition.group.engine);
+    it.settle([1, 2].map(|n| first_try(job(n), batch.clone())));
+    assert_eq!(it.rig.room(), "2-0 due");
+    for (n, queued) in [(3, false), (1, true)] {
+        engine.with(|engine| {
+            run(engine, job(n), Verdict::Publish(Arc::default()));
+            engine.handle_delivery([job(n)], Instant::now(), Instant::now());
+        });
+        let page = engine.with(|engine| engine.poll_settlements(0, Try::First)).unwrap();
+        it.settle(page);
+        assert_eq!(engine.with(|engine| !engine.have_runs_ended()), queued);
+    }
+}
+
+#[test]
+fn a_dead_letter_wakes_the_recovery_only_if_it_may_have_freed_its_key() {
+    let it = Settling::on(Rig::holding(4));
+    let mut with_slot = keyed(4, "k");
+    with_slot.keys.get_or_insert_default().slot = Some(Default::default());
+    let in_room = |job| Job { lease: Lease::FROM_ROOM, ..job };
+    let woken = [keyed(1, "k"), in_room(job(2)), in_room(keyed(3, "k")), with_slot].map(|job| {
+        it.settle([first_try(job, dead_letter())]);
+        futures_util::FutureExt::now_or_never(it.partition.recovery.due_time_changed.notified()).is_some()
+    });
+    assert_eq!(woken, [false, false, true, true]);
+}
+
+#[test]
+fn an_entry_that_came_before_a_reconnection_may_have_been_undone() {
+    let it = Settling::on(Rig::holding(1));
+    let (engine, settlement) = (&it.partition.group.engine, first_try(job(1), Verdict::Acknowledge));
+    engine.with(|engine| engine.handle_delivery([job(1)], Instant::now(), Instant::now()));
+    let may_be_undone = || engine.with(|engine| it.partition.last_copy(&settlement, engine).may_be_undone);
+    assert!(!may_be_undone());
+    it.rig.ask("CLIENT KILL TYPE normal SKIPME no");
+    it.until(|| it.rig.tokio.block_on(it.rig.ping()).is_ok() && may_be_undone());
 }

@@ -47,7 +47,8 @@ fn the_outputs_of_two_runs_differ_even_if_they_are_alike() {
 
 #[test]
 fn a_stored_message_keeps_its_bytes_and_a_signal_counts_all_of_its_own() {
-    assert_eq!(crate::Message::from_stored(b"\xa1f\xa1v".into()).stored_fields().count(), 1);
+    let stored = crate::Message::new().field("f", "v").to_stored();
+    assert_eq!(crate::Message::from_stored(stored.clone()).to_stored(), stored);
     let (group, key, name) = ("g".into(), "key".into(), "named".into());
     assert_eq!(crate::codec::Action::Signal { group, key, name, json: vec![0; 7] }.size(), 3 + 5 + 7);
 }

@@ -12,7 +12,8 @@ local function follow(ref, record)
   return lease(owner .. ':recovery', idle, ref, deliveries, cause, lane, size, failures)
 end
 
--- The copy that it waits for may be one of its followers. Under a lease, that would keep their idempotency key for good.
+-- The copy that it waits for may be one of its followers. Under a lease, that copy would keep their idempotency key for
+-- good.
 local function waits_for_a_copy(record)
   return select(3, open_record(record)) == 'behind_copy'
 end

@@ -191,9 +191,9 @@ impl Partition {
         LastCopy { may_be_undone: self.may_be_undone(job, engine), ..engine.ledger.last_copy(job.id, Instant::now()) }
     }
 
-    /// The end of an entry in a lane makes the next one due.
+    /// The end of an entry in a lane makes the next one due. One that cannot be decoded may have a lane and no key.
     fn note_left_room(&self, settled: &[Settlement]) {
-        if settled.iter().any(|it| it.job.key().is_some() && (it.job.lease.is_in_room || it.job.slot().is_some())) {
+        if settled.iter().any(|it| it.job.lease.is_in_room || it.job.slot().is_some()) {
             self.recovery.due_time_changed.notify_one();
         }
     }

@@ -290,7 +290,7 @@ fn a_dead_letter_wakes_the_recovery_only_if_it_may_have_freed_its_key() {
         it.settle([first_try(job, dead_letter())]);
         futures_util::FutureExt::now_or_never(it.partition.recovery.due_time_changed.notified()).is_some()
     });
-    assert_eq!(woken, [false, false, true, true]);
+    assert_eq!(woken, [false, true, true, true]);
 }
 
 #[test]

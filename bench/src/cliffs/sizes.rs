@@ -21,7 +21,8 @@ pub async fn neighbours(args: &Args, redis: &mut Connection) -> Result<Value> {
     cmd("SLOWLOG").arg("RESET").exec(redis)?;
     start(plain(args.via(), |options| options.retry(stream_runtime::Fixed::new(SECOND)))).await?;
     until_succeeded(args.n * 2).await;
-    let slow: Vec<(u64, u64, u64, Vec<Vec<u8>>, String, String)> = cmd("SLOWLOG").arg("GET").arg(-1).query(redis)?;
+    type SlowCommand = (u64, u64, u64, Vec<Vec<u8>>, String, String);
+    let slow: Vec<SlowCommand> = cmd("SLOWLOG").arg("GET").arg(-1).query(redis)?;
     let longest = slow.iter().filter(|row| row.3[0].starts_with(b"EVAL")).map(|row| row.2).max().unwrap_or(0);
     Ok(json!({ "longest_command_ms": longest as f64 / 1e3 }))
 }

@@ -183,3 +183,25 @@ fn order_holds_with_dedupe_and_a_pause_under_the_documented_acl() {
     rig.expect_once(0..2);
     assert_eq!((runs(&rig), rig.ask::<Vec<redis::Value>>("ACL LOG")), (vec![0, 0, 1], vec![]));
 }
+
+#[test]
+fn suspects_that_an_owner_leaves_behind_are_not_overtaken_by_what_is_still_pending() {
+    let rig = Rig::start();
+    let ordered = |name| Running::start(Setup { ordered: true, ..rig.setup(name) }.builder(&rig.journal));
+    rig.ask::<()>(&format!("XADD orders 1 n 1 key k gate {}", rig.gate("go")));
+    rig.ask::<()>("XADD orders 2 n 2 key k");
+    rig.ask::<()>("XADD orders 3 n 3 key k");
+    rig.ask::<()>("XGROUP CREATE orders workers 0");
+    rig.ask::<()>("XREADGROUP GROUP workers gone STREAMS orders >");
+    rig.ask::<()>("XCLAIM orders workers gone 0 2 RETRYCOUNT 3");
+    let first = ordered("a");
+    rig.until_runs(1);
+    rig.ask::<()>("SET {orders}:workers:paused 1");
+    until("the suspect is in its lane", || rig.count("ZCARD {orders}:workers:lanes") > 0);
+    rig.open("go");
+    first.stop();
+    rig.ask::<()>("DEL {orders}:workers:paused");
+    let _second = ordered("b");
+    rig.expect_once(1..=3);
+    assert!(rig.journal.runs().iter().map(|run| run.n).eq(1..=3));
+}

@@ -51,8 +51,10 @@ async fn read_keys(partition @ Partition { group, .. }: &Partition, page: &mut P
         }
         let marked = job.marked_record();
         if partition.store_record(job, &marked).await? {
-            let (keys, record) = (group.pipeline().read_keys(job), job.record.clone().unwrap_or_default());
-            job.keys = partition.store_record(job, &record).await?.then_some(keys);
+            job.keys = Some(group.pipeline().read_keys(job));
+            let is_ours = partition.store_record(job, &job.record.clone().unwrap_or_default()).await;
+            job.keys.take_if(|_| !matches!(is_ours, Ok(true)));
+            is_ours?;
         }
     }
     Ok(())

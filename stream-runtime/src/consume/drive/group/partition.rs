@@ -18,7 +18,9 @@ use crate::delivery::Origin;
 use crate::handler::Handler;
 use crate::retry::verdict::FailureRecord;
 use crate::steps::session::Request;
-use crate::store::{ConsumerRole, EntryRef, GroupStore, Keys, LeaseStatus, Position, ReplyLimit, Result};
+use crate::store::{
+    ConsumerRole, EntryRef, GroupStore, Keys, Lane, LeaseStatus, Position, ReplyLimit, Result, WaitingEntry,
+};
 use crate::support::{Stop, lock};
 use crate::{EntryId, EventKind};
 
@@ -178,7 +180,9 @@ impl Partition {
     /// Stores a suspect's record in the waiting room, where it stays ours. Returns false if it no longer is.
     pub(super) async fn store_record(&self, job: &Job, record: &FailureRecord) -> Result<bool> {
         self.group.engine.with(|engine| engine.ledger.note_entering_room(job.id));
-        Ok(self.store.wait(&[job.to_room(Some(record))]).await? == [LeaseStatus::Held])
+        // The next owner does not decode a suspect to find its lane, and without one it would be overtaken.
+        let entry = WaitingEntry { lane: job.lane().map(|key| Lane::InOrder(key)), ..job.to_room(Some(record)) };
+        Ok(self.store.wait(&[entry]).await? == [LeaseStatus::Held])
     }
 
     pub(super) fn report_lost(&self, lost: &[EntryRef]) {

@@ -1,6 +1,6 @@
 //! One shared connection for commands that do not block.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -31,6 +31,7 @@ pub(in crate::store) struct Link {
     pub(super) address: Address,
     connection: MultiplexedConnection,
     driver: AbortHandle,
+    is_retired: AtomicBool,
 }
 
 impl Link {
@@ -50,11 +51,23 @@ impl Link {
             }
         };
         let (address, driver) = (address.clone(), tokio::spawn(driver).abort_handle());
-        Ok(Self { last_sign_of_life, bytes_in_flight: AtomicUsize::new(0), address, connection, driver })
+        Ok(Self {
+            last_sign_of_life,
+            bytes_in_flight: AtomicUsize::new(0),
+            address,
+            connection,
+            driver,
+            is_retired: false.into(),
+        })
     }
 
     pub(in crate::store) fn is_open(&self) -> bool {
-        !self.driver.is_finished()
+        !self.driver.is_finished() && !self.is_retired.load(Relaxed)
+    }
+
+    /// Has it replaced, but lets the commands in flight get their answers.
+    pub(in crate::store) fn retire(&self) {
+        self.is_retired.store(true, Relaxed);
     }
 
     /// Fails every command in flight.

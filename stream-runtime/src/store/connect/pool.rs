@@ -278,7 +278,10 @@ impl Store {
             _ => link.send(commands, self.timeout).await,
         };
         let learn = |error: &mut StoreError| {
-            if error.needs_reconnect() {
+            if error.code() == "NOAUTH" {
+                // The other commands are refused too and can be sent again, but closing would leave them in doubt.
+                link.retire();
+            } else if error.needs_reconnect() {
                 link.close();
             }
             self.update_routes(error);

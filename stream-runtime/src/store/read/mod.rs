@@ -116,7 +116,7 @@ impl Reader {
             true => ("EVALSHA", COUNT_TRIMMED.hash()),
             false => ("EVAL", COUNT_TRIMMED.source),
         };
-        let counting = command!(script.0, script.1, 2, &keys.stream, &keys.losses, &keys.group);
+        let counting = command!(script.0, script.1, 2, &keys.stream, &keys.losses, &keys.group, count);
         let read = command!("XREADGROUP", "GROUP", &keys.group, group.name(ConsumerRole::Reader), noack);
         self.send(Some(counting), read, (count, block), ">").await
     }

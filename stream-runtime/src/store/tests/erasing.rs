@@ -121,6 +121,20 @@ fn a_group_that_has_passed_what_was_erased_counts_later_trims_in_full() {
 }
 
 #[test]
+fn trims_are_counted_while_an_erased_entry_lies_far_ahead_also_on_a_full_server() {
+    let rig = Rig::holding(1);
+    (2..=50).for_each(|n| _ = rig.ask(&format!("XADD s {n} f v")));
+    rig.erase(&[30], false);
+    rig.ask("CONFIG SET maxmemory 1");
+    let counts = [1, 11, 25, 38, 48].map(|first| {
+        rig.ask(&format!("XTRIM s MINID {first}"));
+        rig.count_trimmed()
+    });
+    assert_eq!(counts, if rig.counts() { [0, 0, 5, 3, 1] } else { [0; 5] });
+    assert!(!rig.counts() || rig.ask("HMGET @losses erased read_at_most").trim().is_empty());
+}
+
+#[test]
 fn a_group_gives_up_what_waits_or_is_abandoned_and_keeps_what_a_worker_has() {
     let rig = Rig::holding(10);
     let held = |n| WaitingEntry::held(entry_ref(n), LEASE, None);

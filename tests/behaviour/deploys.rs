@@ -202,6 +202,22 @@ fn entries_that_wait_when_order_by_is_added_run_in_order() {
 }
 
 #[test]
+fn a_suspect_that_waits_when_order_by_is_added_is_not_overtaken() {
+    let rig = Rig::start();
+    rig.run("XADD orders 1 n 1 key k fail 1");
+    rig.run("XGROUP CREATE orders workers 0");
+    rig.run("XREADGROUP GROUP workers gone STREAMS orders >");
+    rig.run("XCLAIM orders workers gone 0 1 RETRYCOUNT 3 IDLE 600000");
+    let old = Running::start(Setup { delay: 3 * SECOND, ..rig.setup("old") }.builder(&rig.journal));
+    rig.until_line("RetryScheduled");
+    old.stop();
+    rig.add("n 2 key k");
+    let _new = Running::start(Setup { ordered: true, ..rig.setup("new") }.builder(&rig.journal));
+    rig.expect_once(1..=2);
+    assert_eq!(Vec::from_iter(rig.journal.runs().iter().map(|run| (run.n, run.attempt))), [(1, 1), (1, 2), (2, 1)]);
+}
+
+#[test]
 fn entries_that_wait_when_the_order_key_changes_run_in_its_new_order() {
     reorder(&[true]);
 }

@@ -169,7 +169,10 @@ scripts! {
     pub(crate) fn reschedule(entries: &[EntryRef]) -> () = "group/reschedule" with pending, room;
     fn hand_out_to_sort(most_bytes: usize, entries: &[EntryRef]) -> (Taken, usize)
         = large "group/read_to_sort" with pending, room, lookup, hand_out;
-    fn move_to_lanes(refs: List<'_, EntryRef>, lanes: &[(u64, Option<Lane<'_>>)]) -> usize = "group/sort_into_lanes" with pending, room;
+    fn move_to_lanes(refs: List<'_, EntryRef>, lanes: &[(Option<u64>, Option<Lane<'_>>)]) -> usize = "group/sort_into_lanes" with pending, room;
+    /// Returns false if the entry has left the room, or has other failures than these.
+    pub(crate) fn swap_failures(entry: EntryRef, before: Option<&FailureRecord>, after: Option<&FailureRecord>) -> bool
+        = "group/swap_failures" with pending, room;
     pub(crate) fn note_sorting(program: &str) -> (Option<String>, bool) = "group/note_sorting" with pending, room, ownership;
 }
 
@@ -231,8 +234,13 @@ impl GroupStore {
 
     /// Takes what [`Self::read_to_sort`] has given, with each entry's order key. Returns how many have changed lanes.
     pub(crate) async fn sort_into_lanes(&self, taken: &Taken, keys: &[Option<String>]) -> Result<usize> {
-        let lanes = taken.claimed.iter().zip(keys).map(|(it, key)| (it.deliveries, key.as_deref().map(Lane::InOrder)));
+        let lanes =
+            taken.claimed.iter().zip(keys).map(|(it, key)| (Some(it.deliveries), key.as_deref().map(Lane::InOrder)));
         self.move_to_lanes(List(&Vec::from_iter(taken.claimed.iter().map(|it| it.entry_ref))), &Vec::from_iter(lanes))
             .await
+    }
+
+    pub(crate) async fn sort_into_lane(&self, entry: EntryRef, key: &str) -> Result<()> {
+        self.move_to_lanes(List(&[entry]), &[(None, Some(Lane::InOrder(key)))]).await.map(drop)
     }
 }

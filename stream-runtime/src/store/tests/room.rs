@@ -221,6 +221,18 @@ fn reading_a_key_counts_as_a_delivery_only_until_its_entry_is_sorted() {
 }
 
 #[test]
+fn failures_are_swapped_only_while_they_are_unchanged_also_twice_and_on_a_full_server() {
+    let (rig, marked) = (Rig::holding(2), FailureRecord::default().with_mark());
+    rig.go(rig.wait(&[waiting(1, NOW)]));
+    rig.ask("CONFIG SET maxmemory 1");
+    let swap = |n, before, after| rig.go(rig.swap_failures(entry_ref(n), before, after));
+    assert_eq!([1, 1, 2].map(|n| swap(n, None, Some(&marked))), [true, true, false]);
+    assert!(!swap(1, None, None));
+    let taken = rig.go(rig.read_to_sort(&[1, 2].map(entry_ref))).0.claimed;
+    assert!(matches!(&taken[..], [only] if only.record.as_ref().is_some_and(|it| it.marked)));
+}
+
+#[test]
 fn reading_keys_stops_at_its_bytes() {
     let rig = Rig::holding(0);
     rig.ask(&format!("XADD s 1 f {}", "v".repeat(SCRIPT_BYTES)));

@@ -1,7 +1,7 @@
 //! Asks Redis which entries may run, for a handler with `dedupe` or `order_by`. It does nothing for any other.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::partition::Partition;
 use crate::consume::drive::outage::until_ok;
@@ -10,8 +10,6 @@ use crate::report::EventKind;
 use crate::retry::verdict::Verdict;
 use crate::store::{Cause, OrderCheck, Result, SCRIPT_PAGE};
 
-/// A suspect that runs for long has the permit, and must not hold up every entry that arrives meanwhile.
-const PERMIT_PATIENCE: Duration = Duration::from_secs(1);
 /// A page takes one round trip, so a distant server needs large ones. The store splits them into scripts.
 const PAGE: usize = 4 * SCRIPT_PAGE;
 
@@ -40,10 +38,7 @@ pub(super) async fn admit(partition: Arc<Partition>) {
 
 /// Reading keys runs the codec, so a suspect's are read under its mark. A suspect that is no longer ours gets none.
 async fn read_keys(partition @ Partition { group, .. }: &Partition, page: &mut Page) -> Result<()> {
-    let _permit = match page.jobs().any(Job::is_suspect) {
-        true => tokio::time::timeout(PERMIT_PATIENCE, group.context.suspect_permit.acquire()).await.ok(),
-        false => None,
-    };
+    let _permit = if page.jobs().any(Job::is_suspect) { group.permit_to_decode().await } else { None };
     for (job, _) in page.0.iter_mut().filter(|(job, _)| job.keys.is_none()) {
         if !job.is_suspect() {
             job.keys = Some(group.pipeline().read_keys(job));

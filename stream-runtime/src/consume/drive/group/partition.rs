@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use tokio::sync::{Notify, RwLock, mpsc, watch};
+use tokio::sync::{Notify, RwLock, SemaphorePermit, mpsc, watch};
 
 use super::shared_engine::SharedEngine;
 use super::worker_count::WorkerCount;
@@ -23,6 +23,9 @@ use crate::store::{
 };
 use crate::support::{Stop, lock};
 use crate::{EntryId, EventKind};
+
+/// A suspect that runs for long has the permit, and must not hold up every entry that arrives meanwhile.
+const PERMIT_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(crate) struct GroupConsumer {
     pub(super) group: Arc<Group>,
@@ -81,6 +84,11 @@ impl Group {
     #[inline]
     pub(super) fn pipeline(&self) -> Pipeline<'_> {
         Pipeline { handler: &self.handler, stop: &self.stop, origins: &self.origins }
+    }
+
+    /// The process's one permit for suspects, for reading their keys.
+    pub(super) async fn permit_to_decode(&self) -> Option<SemaphorePermit<'_>> {
+        tokio::time::timeout(PERMIT_PATIENCE, self.context.suspect_permit.acquire()).await.ok()?.ok()
     }
 }
 
@@ -180,7 +188,7 @@ impl Partition {
     /// Stores a suspect's record in the waiting room, where it stays ours. Returns false if it no longer is.
     pub(super) async fn store_record(&self, job: &Job, record: &FailureRecord) -> Result<bool> {
         self.group.engine.with(|engine| engine.ledger.note_entering_room(job.id));
-        // The next owner does not decode a suspect to find its lane, and without one it would be overtaken.
+        // Later entries of its key must wait behind it, also if its lease ends.
         let entry = WaitingEntry { lane: job.lane().map(|key| Lane::InOrder(key)), ..job.to_room(Some(record)) };
         Ok(self.store.wait(&[entry]).await? == [LeaseStatus::Held])
     }

@@ -5,6 +5,7 @@
 use std::sync::LazyLock;
 
 use super::partition::Partition;
+use crate::consume::drive::outage::until_ok;
 use crate::retry::verdict::is_suspect;
 use crate::store::{Claimed, Result};
 
@@ -28,6 +29,9 @@ pub(super) async fn sort_room(partition @ Partition { group, store, .. }: &Parti
             let keys =
                 taken.claimed.iter().map(|it| if may_kill(it) { None } else { group.handler.callable.lane(&it.entry) });
             is_sorted &= store.sort_into_lanes(&taken, &Vec::from_iter(keys)).await? == 0;
+            for suspect in taken.claimed.iter().filter(|it| !is_sorted && may_kill(it)) {
+                sort_suspect(partition, suspect).await?;
+            }
             left = left.get(looked_at.max(1)..).unwrap_or_default();
         }
         // What this program has sorted needs only a sample, in case its keys depend on its settings.
@@ -36,7 +40,22 @@ pub(super) async fn sort_room(partition @ Partition { group, store, .. }: &Parti
     store.note_sorting(&program).await.map(drop)
 }
 
-/// A suspect is decoded only under its mark, and so stays in the lane that it has.
+/// A suspect is decoded only under its mark. One that is too deadly for that never runs, and so needs no lane.
+async fn sort_suspect(Partition { group, store, .. }: &Partition, suspect: &Claimed) -> Result<()> {
+    let (entry_ref, record) = (suspect.entry_ref, suspect.record.as_ref());
+    if record.is_some_and(|record| record.is_too_deadly_to_decode(group.handler.options.max_retries)) {
+        return Ok(());
+    }
+    let (marked, _permit) = (record.cloned().unwrap_or_default().with_mark(), group.permit_to_decode().await);
+    if !store.swap_failures(entry_ref, record, Some(&marked)).await? {
+        return Ok(());
+    }
+    let key = group.handler.callable.lane(&suspect.entry);
+    // A mark that stayed would count as a crash.
+    until_ok!(group.handler, store.swap_failures(entry_ref, Some(&marked), record)).await;
+    if let Some(key) = key { store.sort_into_lane(entry_ref, &key).await } else { Ok(()) }
+}
+
 fn may_kill(Claimed { deliveries, record, .. }: &Claimed) -> bool {
     let record = record.clone().unwrap_or_default();
     record.marked || record.crashes > 0 || is_suspect(*deliveries, record.failures.saturating_add(1))

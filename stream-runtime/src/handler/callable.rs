@@ -56,7 +56,7 @@ pub fn key<K: Display>(field: &K) -> String {
 type Decode<T> = Box<dyn Fn(&Entry) -> Result<T, CodecError> + Send + Sync>;
 type ReadHeaders = Box<dyn Fn(&Entry) -> Vec<(String, String)> + Send + Sync>;
 /// A payload, its idempotency key if the handler names one, and its entry anew if the codec has found headers in it.
-type Decoded<T> = (T, Option<String>, Option<Entry>);
+type Decoded<T> = (T, Option<String>, Option<Box<Entry>>);
 
 type KeyOf<T> = fn(&T) -> String;
 
@@ -168,7 +168,7 @@ impl<T: 'static> Decoder<T> {
             let payload = (self.decode)(entry)?;
             let key = self.idempotency_key.map(|field| field(&payload));
             let headers = (self.headers)(entry);
-            Ok((payload, key, (!headers.is_empty()).then(|| entry.with_headers(&headers))))
+            Ok((payload, key, (!headers.is_empty()).then(|| Box::new(entry.with_headers(&headers)))))
         };
         guarded(decoding).unwrap_or_else(|message| Err(CodecError::new(format!("the codec panicked: {message}"))))
     }
@@ -293,7 +293,7 @@ impl<T: Send + 'static> Callable for Typed<T> {
 
     fn start(&self, attempt: Attempt<'_>, around: Around<'_>) -> Result<Running, CodecError> {
         let (payload, key, with_headers) = self.decoder.decode_once(&attempt)?;
-        let attempt = Attempt { entry: with_headers.as_ref().unwrap_or(attempt.entry), ..attempt };
+        let attempt = Attempt { entry: with_headers.as_deref().unwrap_or(attempt.entry), ..attempt };
         let entries = (&[attempt][..], &mut [key][..]);
         Ok(match &self.takes {
             Takes::Each(function) => begin((function, payload), entries, around),
@@ -315,7 +315,7 @@ impl<T: Send + 'static> Callable for Typed<T> {
         let ((payloads, mut keys, with_headers), mut attempts): ((Vec<_>, Vec<_>, Vec<_>), Vec<_>) =
             decoded.filter_map(|(payload, attempt)| Some((payload?, *attempt))).collect();
         for (attempt, entry) in attempts.iter_mut().zip(&with_headers) {
-            attempt.entry = entry.as_ref().unwrap_or(attempt.entry);
+            attempt.entry = entry.as_deref().unwrap_or(attempt.entry);
         }
         (!payloads.is_empty()).then(|| begin((function, payloads), (&attempts, &mut keys), around))
     }

@@ -1,7 +1,9 @@
 //! Entries that wait for admission, and entries that wait in memory behind an earlier one of their order key.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
+
+use rapidhash::RapidHashMap;
 
 use super::admission::Page;
 use super::agenda::{Agenda, Move, Wakeup};
@@ -25,7 +27,7 @@ const FAST_GROUP: usize = 500;
 #[derive(Default)]
 struct PartitionLanes {
     awaiting_admission: Vec<Job>,
-    chains: HashMap<Arc<str>, Chain<Job>>,
+    chains: RapidHashMap<Arc<str>, Chain<Job>>,
 }
 
 #[derive(Default)]
@@ -147,12 +149,13 @@ impl Lanes {
         let Some(chain) = job.lane().and_then(|key| self.partitions[job.id.partition].chains.get_mut(key)) else {
             return Some(Move::Queue(job));
         };
-        if let Err(overtaken) = chain.admit(job.id.entry_ref.id, job) {
-            return Some(Move::Settle(overtaken, Verdict::hand_back(WaitCause::BehindKey)));
+        match chain.admit(job.id.entry_ref.id, job) {
+            Ok(first) => {
+                self.followers += usize::from(first.is_none());
+                first.map(Move::Queue)
+            }
+            Err(overtaken) => Some(Move::Settle(overtaken, Verdict::hand_back(WaitCause::BehindKey))),
         }
-        let first = chain.start_first();
-        self.followers += usize::from(first.is_none());
-        first.map(Move::Queue)
     }
 
     /// So many entries of a page have gone to wait in Redis, while this process holds `held`.

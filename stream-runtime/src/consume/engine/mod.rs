@@ -87,12 +87,13 @@ pub(super) struct Engine {
 /// The moves of an entry.
 impl Engine {
     pub(super) fn new(options: &Options, partitions: usize, now: Instant) -> Self {
+        let (terms, chooses_among_keys) = (options.terms(), options.has_key() && !options.keeps_order());
         Self {
             options: options.clone(),
-            terms: options.terms(),
+            terms,
             ledger: Ledger::new(options),
             intake: Intake::new(options, partitions),
-            pace: Pace::new(options.concurrency, options.terms().has_leases && !options.has_key(), now),
+            pace: Pace::new(options.concurrency, terms.has_leases && !chooses_among_keys, now),
             gate: Gate::new(options, partitions),
             lanes: Lanes::new(options, partitions),
             turns: Turns::new(partitions),

@@ -7,8 +7,9 @@ const MAX_ROUND_TRIP: Duration = Duration::from_millis(500);
 /// A page of one order key's waiting entries is this much work.
 const KEY_HORIZON: Duration = Duration::from_millis(250);
 const MAX_AHEAD: usize = 4096;
-/// A short pending list stays in the server's cache, which makes it a tenth quicker. Keys need more entries to choose from.
-const MAX_AHEAD_WITHOUT_KEYS: usize = 1024;
+/// A short pending list stays in the server's cache, which makes it a tenth quicker. Keys that take turns or have
+/// limits need more entries to choose from.
+const MAX_AHEAD_IN_CACHE: usize = 1024;
 /// Below this, waking another worker costs more than the run.
 const TINY: Duration = Duration::from_micros(20);
 /// If no run has ended for this long, a handler may be blocking its worker's thread.
@@ -16,7 +17,7 @@ const STALL: Duration = Duration::from_millis(10);
 
 pub(crate) struct Pace {
     concurrency: usize,
-    /// Whether to stay within [`MAX_AHEAD_WITHOUT_KEYS`].
+    /// Whether to stay within [`MAX_AHEAD_IN_CACHE`].
     keeps_pending_short: bool,
     /// The average time of one entry, in nanoseconds.
     entry_time: f64,
@@ -92,7 +93,7 @@ impl Pace {
         let possible = self.concurrency as f64 * self.horizon.as_nanos() as f64 / self.entry_time;
         // A distant server needs all that it can send in a round trip, at about 2 µs for an entry.
         let in_a_round_trip = self.round_trip.map_or(0, |time| time.subsec_micros() as usize / 2);
-        let most = if self.keeps_pending_short { MAX_AHEAD_WITHOUT_KEYS.max(in_a_round_trip) } else { usize::MAX };
+        let most = if self.keeps_pending_short { MAX_AHEAD_IN_CACHE.max(in_a_round_trip) } else { usize::MAX };
         self.just_ended(now).min(possible as usize).min(self.for_distance(MAX_AHEAD)).min(most)
     }
 
@@ -142,7 +143,7 @@ mod tests {
         let (micro, none) = (Duration::from_micros(1), Duration::ZERO);
         assert_eq!(ahead_after(0, micro, none), 0);
         assert_eq!(ahead_after(3, micro, none), 3);
-        assert_eq!(ahead_after(9000, micro, none), MAX_AHEAD_WITHOUT_KEYS);
+        assert_eq!(ahead_after(9000, micro, none), MAX_AHEAD_IN_CACHE);
         assert_eq!(ahead_after(9000, micro, Duration::from_secs(1)), 0);
         assert_eq!(ahead_after(9000, Duration::from_millis(50), none), 32);
         assert_eq!(ahead_after(16, Duration::from_secs(1), none), 1);

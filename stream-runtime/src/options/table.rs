@@ -222,8 +222,8 @@ options! {
     /// How often to look for abandoned entries. The default is a quarter of `idle`, and at most 15 s.
     sweep_interval(interval: Duration) -> Option<Duration> = Some(interval.min(CENTURY)), or None, for GROUP,
         if |it| *it != Some(Duration::ZERO), "must be above zero";
-    /// The most abandoned or due entries to take in one command. The default is 256.
-    sweep_page_size(sweep_page_size: usize) -> usize = sweep_page_size, or 256, for GROUP,
+    /// The most abandoned or due entries to take in one command. The default is 512.
+    sweep_page_size(sweep_page_size: usize) -> usize = sweep_page_size, or 512, for GROUP,
         if |it| (1..=10_000).contains(it), "must be from 1 to 10,000";
     /// The share of the runs that abandoned and due entries get while new ones wait too. The default is 0.5.
     sweep_share(sweep_share: f64) -> f64 = sweep_share, or 0.5, for GROUP,

@@ -143,7 +143,7 @@ impl LimitKeys {
 /// Some hosts hash on a key's last tag, so braces are escaped too.
 pub(super) fn as_segment(text: &str) -> String {
     let escaped = escape_colons(text);
-    if escaped.contains(['{', '}']) { escaped.replace('{', "%7B").replace('}', "%7D") } else { escaped }
+    if escaped.contains(['{', '}']) { escaped.replace('{', "%7B").replace('}', "%7D") } else { escaped.into() }
 }
 
 /// Declares each key of a group once, with the end of its name.

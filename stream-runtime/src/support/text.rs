@@ -1,11 +1,12 @@
 //! Small rules for text that we store or show.
 
+use std::borrow::Cow;
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 /// Makes a name safe to join with `:`.
-pub(crate) fn escape_colons(name: &str) -> String {
-    if name.contains(['%', ':']) { name.replace('%', "%25").replace(':', "%3A") } else { name.to_owned() }
+pub(crate) fn escape_colons(name: &str) -> Cow<'_, str> {
+    if name.contains(['%', ':']) { name.replace('%', "%25").replace(':', "%3A").into() } else { name.into() }
 }
 
 /// At most `limit` bytes of `text`, ending in `…` if any were left out.

@@ -1,5 +1,6 @@
 //! What a group asks before a run when it deduplicates or keeps order, and the sharing of ordered partitions.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use futures_util::future::try_join_all;
 use super::{Claimed, EntryRef, GroupStore, Holder, IdempotencyKey, Lane, SCRIPT_PAGE, Taken};
 use crate::entry::EntryId;
 use crate::store::Result;
-use crate::store::reply::replies;
+use crate::store::reply::{Flat, replies};
 use crate::store::script::{List, arguments, scripts};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -69,7 +70,6 @@ pub(crate) struct Ownership {
 replies! {
     Ownership { epoch, wanted, last_owner_died, is_alone }
     DedupeCheck: |reply| Some(match reply.number::<i64>()? {
-        0 => Self::New,
         -2 => Self::HasSteps,
         ..0 => Self::Duplicate,
         wait => Self::Contested(Duration::from_millis(wait as u64)),
@@ -86,7 +86,7 @@ type KeyAnswer = (usize, Option<EntryId>);
 
 scripts! {
     impl GroupStore;
-    fn check_page_at_once(entries: List<'_, EntryRef>, keys: &[IdempotencyKey<'_>]) -> Vec<DedupeCheck>
+    fn check_page_at_once(entries: List<'_, EntryRef>, keys: &[IdempotencyKey<'_>]) -> Flat<(usize, DedupeCheck)>
         = "group/check_duplicates" with pending, room, old_records, dedupe, holders [progress];
     fn read_successes(keys: &[IdempotencyKey<'_>]) -> Vec<Option<()>> = "dedupe/have_succeeded" with old_records, dedupe;
     fn write_successes(keys: &[IdempotencyKey<'_>]) -> () = "dedupe/record_successes" with old_records, dedupe;
@@ -114,7 +114,11 @@ impl GroupStore {
             Err(error) if error.wants_one_key() => {
                 try_join_all(entries.iter().map(|(entry, key)| self.check_duplicate_stepwise(*entry, key))).await
             }
-            checks => checks,
+            Err(error) => Err(error),
+            Ok(Flat(others)) => {
+                let others = BTreeMap::from_iter(others);
+                Ok((0..entries.len()).map(|at| others.get(&at).copied().unwrap_or(DedupeCheck::New)).collect())
+            }
         }
     }
 

@@ -59,7 +59,7 @@ arguments! {
         (Key(&store.keys.dead), it.entry.entry_ref, it.lease, it.last_copy).add_to(call, store);
         (it.frees_memory, List(&keys_of(&[it.entry])), Counted(it.letter)).add_to(call, store)
     };
-    for IdempotencyKey<'_>: |it, call, _| call.arg(escape_colons(it.0));
+    for IdempotencyKey<'_>: |it, call, _| call.arg(&*escape_colons(it.0));
     for LastCopy: |it, call, store| (it.is_surely_ours, it.may_be_settled_elsewhere, it.may_be_undone).add_to(call, store);
 }
 

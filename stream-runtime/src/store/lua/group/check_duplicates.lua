@@ -1,8 +1,9 @@
 -- Lets each entry hold its idempotency key, unless that key has succeeded or another unsettled entry holds it.
--- Returns for each entry 0 if it may run, -2 if it may and has steps, -1 if its key has succeeded, or else how many ms
--- to wait for the holder.
+-- Returns the place and the verdict of each entry that may not simply run: -2 if it may and has steps, -1 if its key
+-- has succeeded, or else how many ms to wait for the holder.
 local progress = key()
-local refs, keys, verdicts, taken, writes = list(), remaining(), {}, {}, {}
+local refs, keys, verdicts, taken = list(), remaining(), {}, {}
+local writes, written = with_capacity(2 * #refs), 0
 local done, fields = have_succeeded(keys), holder_fields(keys)
 local held = redis.call('EXISTS', holders) == 1 and call_for(fields, { 'HMGET', holders }) or {}
 
@@ -25,14 +26,12 @@ end
 for at = 1, #refs do
   local ref, field = refs[at], fields[at]
   local holder = taken[field] or held[at]
-  if done[at] then
-    verdicts[at] = -1
-  elseif holder and holder ~= ref and wait_for(holder) then
-    verdicts[at] = wait_for(holder)
-  else
-    local last = #writes
-    verdicts[at], taken[field], writes[last + 1], writes[last + 2] = headers[at] and -2 or 0, ref, field, ref
+  local verdict = done[at] and -1 or holder and holder ~= ref and wait_for(holder)
+  if not verdict then
+    verdict, taken[field], written = headers[at] and -2, ref, written + 2
+    writes[written - 1], writes[written] = field, ref
   end
+  if verdict then append(append(verdicts, at - 1), verdict) end
 end
 pass_memory_limit()
 call_for(writes, { 'HSET', holders })

@@ -6,10 +6,10 @@ if not is_owner(argument()) or not is_alone() then return false end
 if redis.call('EXISTS', lanes) == 0 then return {} end
 
 -- An entry that has failed or may be a suspect has to come by its due time.
-local function follow(ref, record)
-  local deliveries, holder, cause, lane, size, failures = open_record(record)
-  if holder ~= '' or failures ~= '' or deliveries > 1 or cause == 'behind_copy' or is_stale(ref) then return false end
-  return lease(owner .. ':recovery', idle, ref, deliveries, cause, lane, size, failures)
+local function follow(ref, stored)
+  local it = record_as_table(stored)
+  if it.owner ~= '' or it.failures ~= '' or it.deliveries > 1 or it.cause == 'behind_copy' then return false end
+  return not is_stale(ref) and lease(owner .. ':recovery', idle, ref, it, it.deliveries + 1)
 end
 
 -- The copy that it waits for may be one of its followers. Under a lease, that copy would keep their idempotency key for

@@ -44,7 +44,7 @@ while has_more_arguments() do
     end
     ref_count = ref_count + to - from + 1
   end
-  for _, idempotency_key in ipairs(window and list() or {}) do
+  for _, idempotency_key in ipairs(window and list() or NOTHING) do
     if status == COUNTS then append(keys, idempotency_key) end
   end
   take_outputs(status == COUNTS)

@@ -28,10 +28,8 @@ call_for(freed, { 'ZADD', times })
 
 if first_parked <= SET_ASIDE + time then unpark(time) end
 
-local refs = first_leased <= LEASED + time and scored(LEASED, LEASED + time, count) or {}
-for _, ref in ipairs(first_due <= DUE + time and scored(DUE, DUE + time, count - #refs) or {}) do
-  refs[#refs + 1] = ref
-end
+local abandoned_refs = first_leased <= LEASED + time and scored(LEASED, LEASED + time, count) or {}
+local refs = joined(abandoned_refs, first_due <= DUE + time and scored(DUE, DUE + time, count - #abandoned_refs) or {})
 -- The clock decides who gets the odd place, so that pages of one entry starve neither kind.
 for at, ref in ipairs(in_turns(math.max(count - #refs, math.floor((count + time % 2) / 2)), luck)) do
   table.insert(refs, math.min(2 * at - time % 2, #refs + 1), ref)
@@ -77,19 +75,21 @@ if refs[1] and choice ~= '' then
     or { choice == 'newest' and newest_untried() or random_due() }
 end
 
-local abandoned, stale, lane_of_leased = 0, {}, {}
-for at, record in ipairs(call_for(refs, { 'HMGET', records })) do
+local abandoned, stale, lane_of_leased, stored = 0, {}, {}, call_for(refs, { 'HMGET', records })
+prepare_to_lease(#refs)
+for at = 1, #refs do
   if bytes_left <= 0 then break end
-  local ref, deliveries, owner, cause, lane, size, failures = refs[at], open_record(record)
+  local ref, record = refs[at], record_as_table(stored[at])
+  local owner, lane = record.owner, record.lane
   -- After an outage every live worker's entries look abandoned, until it has had time to renew them.
   local patience = owner ~= '' and math.ceil(idle_of(owner, ours.idle) / 2 - connected) or 0
   if patience > 0 then
     redis.call('ZADD', times, LEASED + time + patience, ref)
   elseif is_stale(ref) then
     append(stale, ref)
-  elseif lease(consumer, ours.idle, ref, deliveries, cause, takes_turns(lane) and '' or lane, size, failures) then
+  elseif lease(consumer, ours.idle, ref, record, record.deliveries + 1) then
     if owner ~= '' then abandoned = abandoned + 1 end
-    if takes_turns(lane) then lane_of_leased[ref] = lane end
+    if lane ~= '' and takes_turns(lane) then lane_of_leased[ref] = lane end
   end
 end
 local granted = end_turns(lane_of_leased)

@@ -7,7 +7,7 @@ local function have_succeeded(keys)
   if window == 0 then return {} end
   local found, oldest = call_for(keys, { 'ZMSCORE', successes }), now() - window
   for at = 1, #keys do
-    found[at] = found[at] and tonumber(found[at]) >= oldest
+    if found[at] then found[at] = tonumber(found[at]) >= oldest end
   end
   add_old_successes(keys, found, window)
   return found
@@ -18,7 +18,7 @@ local function record_successes(keys)
   -- This first write also lets the ZADD pass the memory limit.
   redis.call('ZREMRANGEBYRANK', successes, 1, 0)
   remove_ended(successes, now() - window, 2 * #keys)
-  local scores, time = {}, string.format('%d', now())
+  local scores, time = with_capacity(2 * #keys), string.format('%d', now())
   for at = 1, #keys do
     scores[2 * at - 1], scores[2 * at] = time, keys[at]
   end

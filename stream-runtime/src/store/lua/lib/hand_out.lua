@@ -1,7 +1,7 @@
 -- Shared by the scripts that hand out entries of the room. Each takes four places in the reply: ref, deliveries,
 -- failures and fields, which are nil if it is lost. A list for each entry would cost the server far more.
 local bytes_left = number()
-local handed_out, rows, lost, updates, leased = {}, {}, {}, {}, {}
+local handed_out, rows, lost, updates, leased, handed_count, leased_count = {}, {}, {}, {}, {}, 0, 0
 local room_size = redis.call('HLEN', records)
 local are_all_copied = redis.call('HLEN', copies) >= math.max(room_size, redis.call('ZCARD', times))
 
@@ -14,6 +14,11 @@ local function is_stale(ref)
   return not are_markers_whole and not is_replay(ref) and has_left_another_way(ref, pending_row(ref))
 end
 
+local function prepare_to_lease(count)
+  handed_out, rows = with_capacity(count), with_capacity(4 * count)
+  updates, leased = with_capacity(2 * count), with_capacity(2 * count)
+end
+
 -- Returns false if the entry has no copy and has been trimmed.
 local function hand_out(ref, deliveries, size, failures)
   local fields = not are_all_copied and redis.call('HEXISTS', copies, ref) == 0 and (copy_from_stream(ref) or '')
@@ -21,21 +26,36 @@ local function hand_out(ref, deliveries, size, failures)
     append(lost, ref)
     return false
   end
-  local count = #handed_out + 1
-  handed_out[count], bytes_left = ref, bytes_left - (fields and #fields or size)
-  rows[4 * count - 3], rows[4 * count - 2], rows[4 * count - 1], rows[4 * count] =
-    ref, deliveries, failures ~= '' and failures, fields
+  local last = 4 * handed_count
+  handed_count, bytes_left = handed_count + 1, bytes_left - (fields and #fields or size)
+  handed_out[handed_count] = ref
+  rows[last + 1], rows[last + 2], rows[last + 3], rows[last + 4] = ref, deliveries, failures ~= '' and failures, fields
   return true
 end
 
--- The end of its lease becomes its due time, so it comes back by itself if we die.
+-- Entries that have failed together mostly have equal records, so each of those is opened and packed only once.
+local opened = {}
+local function record_as_table(stored)
+  if not opened[stored] then
+    local deliveries, owner, cause, lane, size, failures = open_record(stored)
+    opened[stored] =
+      { deliveries = deliveries, owner = owner, cause = cause, lane = lane, size = size, failures = failures }
+  end
+  return opened[stored]
+end
+
+-- The end of its lease becomes its due time, so it comes back by itself if we die. It leaves a lane that takes turns.
 local lease_end
-local function lease(consumer, duration, ref, deliveries, cause, lane, size, failures)
-  if not hand_out(ref, deliveries + 1, size, failures) then return false end
+local function lease(consumer, duration, ref, record, deliveries)
+  if not hand_out(ref, deliveries, record.size, record.failures) then return false end
   lease_end = lease_end or string.format('%d', LEASED + now() + duration)
-  local last = #leased
-  leased[last + 1], leased[last + 2] = lease_end, ref
-  updates[last + 1], updates[last + 2] = ref, pack(deliveries + 1, consumer, cause, lane, size, failures)
+  if not record.leased then
+    local lane = takes_turns(record.lane) and '' or record.lane
+    record.leased = pack(deliveries, consumer, record.cause, lane, record.size, record.failures)
+  end
+  local last = 2 * leased_count
+  leased[last + 1], leased[last + 2], updates[last + 1], updates[last + 2] = lease_end, ref, ref, record.leased
+  leased_count = leased_count + 1
   return true
 end
 
@@ -44,8 +64,9 @@ local function finish_handing_out()
   pass_memory_limit()
   call_for(updates, { 'HSET', records })
   call_for(leased, { 'ZADD', times })
-  for at, copy in ipairs(call_for(handed_out, { 'HMGET', copies })) do
-    rows[4 * at] = rows[4 * at] or copy
+  local stored = call_for(handed_out, { 'HMGET', copies })
+  for at = 1, handed_count do
+    rows[4 * at] = rows[4 * at] or stored[at]
   end
   record_losses(lost)
   for _, ref in ipairs(lost) do

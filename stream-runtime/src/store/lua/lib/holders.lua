@@ -2,7 +2,7 @@
 local holders = key()
 
 local function holder_fields(keys)
-  local fields = {}
+  local fields = with_capacity(#keys)
   for at = 1, #keys do
     fields[at] = old_prefix .. keys[at]
   end

@@ -12,8 +12,9 @@ local function remembering(fetch)
   local rows, hits = {}, 0
   return function(id)
     if not rows[id] then
-      for _, row in ipairs(fetch(id, hits)) do
-        rows[row[1]] = row
+      local fetched = fetch(id, hits)
+      for at = 1, #fetched do
+        rows[fetched[at][1]] = fetched[at]
       end
       hits = 0
     end

@@ -118,6 +118,14 @@ local function append(items, item)
   return items
 end
 
+local function joined(items, more)
+  local count = #items
+  for at = 1, count > 0 and #more or 0 do
+    items[count + at] = more[at]
+  end
+  return count > 0 and items or more
+end
+
 local function slice(items, from, to)
   if to - from < 4000 then return { unpack(items, from, to) } end
   local part = {}
@@ -156,26 +164,31 @@ local function remaining_keys()
   return slice(KEYS, key_at + 1, #KEYS)
 end
 
--- Calls a command with the items between `head` and `tail`, 1,000 at a time, and joins the replies that are lists.
+local NOTHING = {}
+
+-- An empty list with room for so many items. One that has to grow is copied again and again.
+local function with_capacity(count)
+  return { unpack(NOTHING, 1, math.min(count, 4000)) }
+end
+
+local function call_between(head, items, from, to, tail)
+  if #head == 2 and not tail then return redis.call(head[1], head[2], unpack(items, from, to)) end
+  local command, length = { unpack(items, from - #head, to) }, #head + to - from + 1
+  for at, word in ipairs(head) do
+    command[at] = word
+  end
+  for at, word in ipairs(tail or NOTHING) do
+    command[length + at] = word
+  end
+  return redis.call(unpack(command, 1, length + #(tail or NOTHING)))
+end
+
+-- Calls a command with the items between `head` and `tail`, 2,000 at a time, and joins the replies that are lists.
 local function call_for(items, head, tail)
   local replies = {}
-  for from = 1, #items, 1000 do
-    local command = { unpack(items, from - #head, math.min(from + 999, #items)) }
-    local length = #head + math.min(1000, #items - from + 1)
-    for at, word in ipairs(head) do
-      command[at] = word
-    end
-    for at, word in ipairs(tail or {}) do
-      command[length + at] = word
-    end
-    local reply = redis.call(unpack(command, 1, length + #(tail or {})))
-    if type(reply) == 'table' and from == 1 then
-      replies = reply
-    elseif type(reply) == 'table' then
-      for _, item in ipairs(reply) do
-        append(replies, item)
-      end
-    end
+  for from = 1, #items, 2000 do
+    local reply = call_between(head, items, from, math.min(from + 1999, #items), tail)
+    if type(reply) == 'table' then replies = joined(replies, reply) end
   end
   return replies
 end

@@ -216,7 +216,7 @@ end
 
 -- Acknowledges entries, and removes all that the group has stored about them.
 local function complete(refs)
-  local ids, count = {}, 0
+  local ids, count = with_capacity(#refs), 0
   for at = 1, #refs do
     if first_byte(refs[at]) ~= REPLAY_INITIAL then
       count = count + 1

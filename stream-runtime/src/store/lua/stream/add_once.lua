@@ -1,7 +1,7 @@
 -- Adds each message whose event id has no record, and records its entry's id.
 -- Returns for each message the id of its event's first entry.
 local stream, window, old_prefix, events = key(), number(), argument(), list()
-local ids, old_keys, has_any = call_for(events, { 'HMGET', entry_ids }), {}, false
+local ids, old_keys, has_any = call_for(events, { 'HMGET', entry_ids }), with_capacity(#events), false
 for at = 1, #events do
   old_keys[at], has_any = old_prefix .. events[at], has_any or ids[at]
 end
@@ -15,7 +15,7 @@ redis.call('ZADD', ends, 'XX', 0, '')
 redis.call('HSET', entry_ids, '', '')
 redis.call('HDEL', entry_ids, '')
 
-local added, new_ids, new_ends, count, refusal = {}, {}, {}, 0, nil
+local added, new_ids, new_ends, count, refusal = {}, with_capacity(2 * #events), with_capacity(2 * #events), 0, nil
 local end_time, first_message, unpack_fields = string.format('%d', now() + window), argument_at, cmsgpack.unpack
 for at = 1, #events do
   local event, id = events[at], ids[at]

@@ -31,7 +31,7 @@ mod suite;
 use anyhow::{Result, bail};
 
 use crate::common::Args;
-use crate::peers::{bull_steps, floor, queues, redis_rs, restate, rust_stream, sea};
+use crate::peers::{bull_steps, commands, floor, queues, redis_rs, restate, rust_stream, sea};
 
 fn main() -> Result<()> {
     if std::env::args().count() <= 2 {
@@ -68,6 +68,7 @@ fn main() -> Result<()> {
             "inbox" => sql::inbox(&args).await,
             "relay" => sql::relay(&args).await,
             "partitions" => partitions::run(&args).await,
+            "commands" => commands::run(&args),
             "floor" => floor::floor(&args),
             "naive" => redis_rs::naive(&args).await,
             "tuned" => redis_rs::tuned(&args).await,

@@ -111,6 +111,22 @@ pub const PLAN: &[Comparison] = &[
         ],
     },
     Comparison {
+        title: "Options and their floors",
+        rounds: 9,
+        figures: &["from_first_msg_s"],
+        contenders: &[
+            USUAL,
+            ("order_by, a key for each entry", "ours 200000 rt=multi handler=ordered"),
+            ("dedupe", "ours 200000 rt=multi handler=dedupe"),
+            ("its commands alone", "commands 200000 work=dedupe"),
+            ("due retries", "ours 100000 rt=multi state=due"),
+            ("their commands alone", "commands 100000 work=due state=due"),
+            ("abandoned entries", "ours 100000 rt=multi state=abandoned handler=impatient"),
+            ("their commands alone", "commands 100000 work=abandoned state=abandoned"),
+            ("the commands of one Output for each entry", "commands 200000 work=output"),
+        ],
+    },
+    Comparison {
         title: "Middleware",
         rounds: 15,
         figures: RATE,
@@ -242,6 +258,7 @@ pub const PLAN: &[Comparison] = &[
             ("redis crate pipeline", "pipeline 200000 rt=multi"),
             ("Publisher", "publish 200000 rt=multi"),
             ("Publisher::dedupe", "publish 200000 rt=multi dedupe=1"),
+            ("its commands alone", "commands 200000 work=publish_once"),
         ],
     },
     Comparison {

@@ -1,6 +1,7 @@
 //! The consumers that we measure against.
 
 pub mod bull_steps;
+pub mod commands;
 pub mod floor;
 pub mod queues;
 pub mod redis_rs;

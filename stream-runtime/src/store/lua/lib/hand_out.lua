@@ -37,9 +37,9 @@ end
 local opened = {}
 local function record_as_table(stored)
   if not opened[stored] then
-    local deliveries, owner, cause, lane, size, failures = open_record(stored)
+    local deliveries, holder, cause, lane, size, failures = open_record(stored)
     opened[stored] =
-      { deliveries = deliveries, owner = owner, cause = cause, lane = lane, size = size, failures = failures }
+      { deliveries = deliveries, owner = holder, cause = cause, lane = lane, size = size, failures = failures }
   end
   return opened[stored]
 end

@@ -146,14 +146,8 @@ impl Settler<'_> {
     }
 
     async fn wait(&mut self, settlements: Vec<Settlement>) {
-        let Partition { group, store, recovery, .. } = self.partition;
-        let entries =
-            group.engine.with(|engine| {
-                Vec::from_iter(settlements.iter().map(|it| {
-                    waiting_entry(it, self.partition.last_copy(it, engine), store.terms.keys.debounce.is_some())
-                }))
-            });
-        let statuses = match store.wait_and_supersede(&entries).await {
+        let Partition { group, recovery, .. } = self.partition;
+        let statuses = match put_into_room(self.partition, &settlements).await {
             Ok((statuses, count)) => {
                 if count > 0 {
                     group.handler.reporter.emit(EventKind::Superseded { count });
@@ -184,6 +178,8 @@ impl Settler<'_> {
 }
 
 impl Partition {
+    /// Ask this only after Redis has said that the entry is not ours. Before the script, a freeze or a slow link could
+    /// still make the answer untrue.
     fn last_copy(&self, Settlement { job, in_doubt, .. }: &Settlement, engine: &Engine) -> LastCopy {
         if *in_doubt {
             return LastCopy::default();
@@ -199,13 +195,36 @@ impl Partition {
     }
 }
 
+/// Also returns how many entries a newer one of their key has superseded.
+async fn put_into_room(partition: &Partition, settlements: &[Settlement]) -> Result<(Vec<LeaseStatus>, u64)> {
+    let Partition { group, store, .. } = partition;
+    let entries = Vec::from_iter(settlements.iter().map(|it| waiting_entry(it, store.terms.keys.debounce.is_some())));
+    let (mut statuses, mut superseded) = store.wait_and_supersede(&entries).await?;
+    let lost = (0..entries.len()).filter(|at| statuses.get(*at) == Some(&LeaseStatus::Lost));
+    let (places, last_copies): (Vec<_>, Vec<_>) = group.engine.with(|engine| {
+        lost.map(|at| (at, WaitingEntry { last_copy: partition.last_copy(&settlements[at], engine), ..entries[at] }))
+            .filter(|(_, entry)| entry.last_copy.is_surely_ours)
+            .unzip()
+    });
+    if !last_copies.is_empty() {
+        let (again, more) = store.wait_and_supersede(&last_copies).await.map_err(StoreError::in_doubt)?;
+        superseded += more;
+        places.into_iter().zip(again).for_each(|(at, status)| statuses[at] = status);
+    }
+    Ok((statuses, superseded))
+}
+
 /// Returns whether the letter was written.
 async fn dead_letter(partition: &Partition, settlement: &Settlement) -> Result<bool> {
     let (Partition { group, store, .. }, Settlement { job, verdict, in_doubt }) = (partition, settlement);
     let Verdict::DeadLetter { reason, key } = verdict else { return Ok(false) };
     let (id, letter) = (job.entry.id(), job.dead_letter(&group.origins[partition.index], *reason, key));
-    let lease = (job.lease, group.engine.with(|engine| partition.last_copy(settlement, engine)));
-    let is_written = store.dead_letter(job.completion(), lease, &letter, group.handler.options.has_retention()).await?;
+    let frees_memory = group.handler.options.has_retention();
+    let write = |last_copy| store.dead_letter(job.completion(), (job.lease, last_copy), &letter, frees_memory);
+    let is_written = write(LastCopy::default()).await? || {
+        let last_copy = group.engine.with(|engine| partition.last_copy(settlement, engine));
+        last_copy.is_surely_ours && write(last_copy).await?
+    };
     partition.note_left_room(std::slice::from_ref(settlement));
     if is_written {
         group.handler.reporter.emit(EventKind::DeadLettered { id, reason: *reason });
@@ -215,11 +234,7 @@ async fn dead_letter(partition: &Partition, settlement: &Settlement) -> Result<b
     Ok(is_written)
 }
 
-fn waiting_entry(
-    Settlement { job, verdict, .. }: &Settlement,
-    last_copy: LastCopy,
-    debounces: bool,
-) -> WaitingEntry<'_> {
+fn waiting_entry(Settlement { job, verdict, .. }: &Settlement, debounces: bool) -> WaitingEntry<'_> {
     let wait = if let Verdict::Wait { delay, cause } = *verdict { Some((delay, cause)) } else { None };
     let (key, takes_turn) =
         (job.key().map(|key| &**key), matches!(wait, Some((_, WaitCause::Turn | WaitCause::KeyLimit))));
@@ -227,5 +242,5 @@ fn waiting_entry(
     // A fan-out's child is never superseded, since its parent waits for it. Nor are the unrelated entries that share the
     // empty key, as those do that cannot be decoded.
     let debounced = key.filter(|key| debounces && !key.is_empty() && !job.entry.has_parent());
-    WaitingEntry { wait, lane, debounced, last_copy, ..job.to_room(job.record.as_deref()) }
+    WaitingEntry { wait, lane, debounced, ..job.to_room(job.record.as_deref()) }
 }

@@ -64,7 +64,6 @@ fn in_scripts(settlements: Vec<Settlement>) -> Vec<Vec<Settlement>> {
 async fn settle_runs(partition: &Partition, settlements: &[Settlement]) -> Result<Vec<RunStatus>> {
     let runs = Vec::from_iter(settlements.chunk_by(Settlement::is_of_same_run));
     let mut statuses = send(partition, &runs, LastCopy::default()).await?;
-    // This is decided only now that Redis has answered. Before the script, a freeze could still have made it untrue.
     let is_last_copy = |at: &usize| statuses.get(*at) == Some(&RunStatus::Gone) && is_only_ours(partition, runs[*at]);
     let last_copies = Vec::from_iter((0..runs.len()).filter(is_last_copy));
     if !last_copies.is_empty() {

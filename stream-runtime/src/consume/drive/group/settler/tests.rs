@@ -158,6 +158,17 @@ fn an_entry_that_is_gone_from_redis_waits_only_if_ours_is_surely_the_last_copy()
 }
 
 #[test]
+fn a_settlement_that_arrives_after_its_lease_does_not_bring_back_an_entry_that_is_settled_and_trimmed() {
+    for verdict in [Verdict::retry(HOUR), dead_letter()] {
+        let it = Settling::with(Options::new().idle(Duration::from_millis(300)), Rig::holding(1));
+        it.rig.ask("XACK s g 1; XDEL s 1; CLIENT PAUSE 600");
+        it.run(job(1), verdict);
+        it.until_holding(0);
+        assert_eq!([it.rig.ask("ZCARD @retry"), it.rig.dead(), it.said()], ["0", "", "LeaseLost 1-0"]);
+    }
+}
+
+#[test]
 fn a_recovered_entry_that_has_vanished_waits_only_if_it_was_seen_trimmed_while_pending() {
     for (found, room) in [(LeaseStatus::Trimmed, "6-0 due"), (LeaseStatus::Vanished, "")] {
         let (it, now) = (Settling::on(Rig::with_every_lease_status()), Instant::now());

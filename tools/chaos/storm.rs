@@ -82,8 +82,10 @@ pub struct Storm {
 }
 
 impl Storm {
+    /// Redis writes its log before it answers, which is enough to outlast a kill. Syncing would let a busy disk hold
+    /// acknowledgements up, with no fault on record to explain it.
     pub fn server() -> Rig {
-        Rig::start_with("--appendonly yes --appendfsync always --user worker on >pw ~* &* +@all")
+        Rig::start_with("--appendonly yes --appendfsync no --user worker on >pw ~* &* +@all")
     }
 
     pub fn gather(rig: Rig, seed: u64, launch: impl Fn(String, &str) -> Process + 'static) -> Self {

@@ -153,6 +153,9 @@ pub fn run(plan: Plan, version: Version) -> Vec<String> {
         .had_waited
         .map(|it| Trimming { had_waited: it.into_inner().unwrap(), counted: site.losses(partitions) });
     broken.extend(Ledger { deploys, entries: &entries, faults, journal: &journal, letters, outputs, trimming }.check());
+    if !broken.is_empty() {
+        faults.iter().for_each(|fault| println!("{fault:?}"));
+    }
     broken
 }
 

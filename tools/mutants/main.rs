@@ -47,7 +47,7 @@ fn main() -> Result<()> {
         let chosen = &BTreeSet::from_iter(last.lines()) - &listed;
         mutants.retain(|mutant| chosen.contains(&*mutant.name));
     } else {
-        mutants.retain(|mutant| mutant.name.contains(pattern));
+        mutants.retain(|mutant| pattern.split(',').any(|part| mutant.name.contains(part)));
     }
 
     let (program, viable) = copy.build(&mutants)?;

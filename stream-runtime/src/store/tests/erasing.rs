@@ -106,6 +106,7 @@ fn a_read_counts_what_was_trimmed_before_it_and_nothing_that_was_erased() {
         assert!(lost == 0 || rig.ask("HEXISTS @losses erased") == "0");
         assert_eq!((rig.count_trimmed(), rig.firsts("XPENDING s g - + 9")), (0, unread));
         assert_eq!(rig.ask("HGET @losses unread"), if lost > 0 { lost.to_string() } else { String::new() });
+        assert!(!erased.is_empty() || rig.ask("HEXISTS @losses read_at_most") == "0");
         assert!(erased.len() < 2 || rig.ask("HEXISTS @losses erased") == "0");
     }
 }

@@ -158,6 +158,23 @@ fn an_entry_that_is_gone_from_redis_waits_only_if_ours_is_surely_the_last_copy()
 }
 
 #[test]
+fn the_last_copy_of_an_entry_gets_its_dead_letter_or_supersedes_an_older_entry() {
+    let it = Settling::with(Options::new().debounce(HOUR), Rig::holding(3));
+    it.rig.ask("XACK s g 2 3; XDEL s 2 3");
+    let waits = || Verdict::hand_back(WaitCause::Turn);
+    for (job, verdict) in [(keyed(1, "k"), waits()), (keyed(2, "k"), waits()), (keyed(3, "j"), dead_letter())] {
+        let now = Instant::now();
+        let held = Job::new(job.id, job.lease, job.entry.clone(), None);
+        it.partition.group.engine.with(|engine| engine.handle_delivery([held], now, now));
+        it.settle([first_try(job, verdict)]);
+    }
+    assert_eq!(
+        [it.rig.ask("HKEYS @records"), it.rig.dead(), it.said()],
+        ["2-0", "3-0", "Superseded 1, DeadLettered 3-0"]
+    );
+}
+
+#[test]
 fn a_settlement_that_arrives_after_its_lease_does_not_bring_back_an_entry_that_is_settled_and_trimmed() {
     for verdict in [Verdict::retry(HOUR), dead_letter()] {
         let it = Settling::with(Options::new().idle(Duration::from_millis(300)), Rig::holding(1));

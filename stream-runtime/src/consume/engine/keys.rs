@@ -126,6 +126,7 @@ impl KeyGate {
     }
 
     /// A slot that is not for a trial shows that the key's breaker is closed.
+    #[inline]
     pub(super) fn note_checked(&mut self, job: &Job) {
         if !self.failing.is_empty()
             && job.slot().is_some_and(|slot| !slot.is_trial)

@@ -341,6 +341,7 @@ impl Engine {
         for job in jobs {
             if let Some(job) = self.ledger.hold(job, asked, now) {
                 (count, bytes) = (count + 1, bytes + job.entry.size());
+                self.gate.keys.note_checked(&job);
                 self.route(Move::Queue(job));
             }
         }

@@ -179,6 +179,14 @@ fn only_a_slot_that_redis_has_given_since_the_opening_and_not_for_a_trial_shows_
 }
 
 #[test]
+fn a_slot_that_comes_with_an_entry_from_the_room_shows_that_too() {
+    let (mut engine, now) = (with_keys(Options::new().key_breaker(2)), Instant::now());
+    failures_to_open(&mut engine, now);
+    engine.handle_delivery([with_slot(false, keyed(3, "k"))], now, now);
+    assert_eq!(engine.handle_key_evidence(&keyed(3, "k"), Fails, now), (None, true));
+}
+
+#[test]
 fn a_keys_breaker_tolerates_more_failures_while_it_keeps_opening() {
     for has_worked in [false, true] {
         let (mut engine, mut now) = (with_keys(Options::new().key_breaker(2)), Instant::now());

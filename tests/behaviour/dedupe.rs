@@ -137,6 +137,10 @@ fn dedupe_goes_on_while_its_slot_migrates() {
         within(15 * SECOND, "the new event has run, and the old one has not", || {
             journal.lines("Duplicate").len() == sent as usize && journal.successes() == Vec::from_iter(0..sent)
         });
+        // A copy that came before the record would have to wait, which it cannot while the slot migrates.
+        until("its success is recorded", || {
+            cluster.nodes.iter().all(|node| node.raw.ask::<Vec<String>>("KEYS *:holders").is_empty())
+        });
     };
     let to = (from + 1) % 3;
     step();

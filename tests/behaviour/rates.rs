@@ -53,6 +53,7 @@ fn a_slow_rate_holds_no_backlog_does_not_poll_hard_and_lasts_over_a_restart() {
     let worker = rig.worker("a", slow);
     rig.until_runs(1);
     until("it is at its rate", || worker.status().gate == GateState::AtRate);
+    until("the first is acknowledged", || worker.status().held <= 1);
     rig.run("CONFIG RESETSTAT");
     throughout(2 * SECOND, "it holds one entry", || worker.status().held <= 1);
     let scripts: String = rig.info("cmdstat_evalsha");

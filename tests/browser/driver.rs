@@ -109,7 +109,10 @@ impl Browser {
     #[track_caller]
     pub fn enter(&self, selector: &str, then: &str) {
         self.tab_to(selector);
+        // If this page has the text already, that says nothing until the next page has come.
+        self.value(&format!("document.isOld = {}", self.text().contains(then)));
         self.press("\u{e007}");
+        until("the next page has come", || self.value("document.isOld") != true);
         self.shows(then);
     }
 

@@ -71,8 +71,11 @@ impl Browser {
     }
 
     pub fn press(&self, keys: &str) {
-        let strokes =
-            keys.chars().flat_map(|key| ["keyDown", "keyUp"].map(|kind| json!({ "type": kind, "value": key })));
+        self.send_keys(keys.chars().flat_map(|key| [("keyDown", key), ("keyUp", key)]));
+    }
+
+    fn send_keys(&self, strokes: impl IntoIterator<Item = (&'static str, char)>) {
+        let strokes = strokes.into_iter().map(|(kind, key)| json!({ "type": kind, "value": key }));
         self.send(
             "/actions",
             json!({ "actions": [{ "type": "key", "id": "keys", "actions": Vec::from_iter(strokes) }] }),
@@ -97,11 +100,21 @@ impl Browser {
         );
     }
 
-    /// Presses Tab until the focus is on this.
+    /// Presses Tab until the focus is on this, with Shift if it lies behind. Past the page's end, Firefox's own toolbar
+    /// would take the focus and keep it.
     #[track_caller]
     pub fn tab_to(&self, selector: &str) {
+        let (tab, shift) = ('\u{e004}', '\u{e008}');
+        let lies_behind = format!(
+            "(last => !!last && document.activeElement.compareDocumentPosition(last) == Node.DOCUMENT_POSITION_PRECEDING)\
+             ([...document.querySelectorAll({})].pop())",
+            json!(selector)
+        );
         until(selector, || {
-            self.press("\u{e004}");
+            match self.value(&lies_behind) == true {
+                true => self.send_keys([("keyDown", shift), ("keyDown", tab), ("keyUp", tab), ("keyUp", shift)]),
+                false => self.press(&tab.to_string()),
+            }
             self.value(&format!("document.activeElement.matches({})", json!(selector))) == true
         });
     }

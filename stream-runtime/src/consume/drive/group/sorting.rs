@@ -40,7 +40,7 @@ pub(super) async fn sort_room(partition @ Partition { group, store, .. }: &Parti
     store.note_sorting(&program).await.map(drop)
 }
 
-/// A suspect is decoded only under its mark. One that is too deadly for that never runs, and so needs no lane.
+/// A suspect is decoded only under its mark. One whose crashes have used up its attempts never runs, and so needs no lane.
 async fn sort_suspect(Partition { group, store, .. }: &Partition, suspect: &Claimed) -> Result<()> {
     let (entry_ref, record) = (suspect.entry_ref, suspect.record.as_ref());
     if record.is_some_and(|record| record.is_too_deadly_to_decode(group.handler.options.max_retries)) {

@@ -14,6 +14,7 @@ local function is_stale(ref)
   return not are_markers_whole and not is_replay(ref) and has_left_another_way(ref, pending_row(ref))
 end
 
+-- Only saves time, and must come before anything is handed out.
 local function prepare_to_lease(count)
   handed_out, rows = with_capacity(count), with_capacity(4 * count)
   updates, leased = with_capacity(2 * count), with_capacity(2 * count)

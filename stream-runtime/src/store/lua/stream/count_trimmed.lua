@@ -26,7 +26,7 @@ if erased > 0 and position and not is_before(position, stored[2]) then
   end
 end
 
--- Until then we add up how many entries the reads ask for, which is never less than they get.
+-- While Redis has lost count, we add up how many entries the reads ask for, which is never less than they get.
 local function count_next_read(so_far)
   -- This HDEL lets the HSET pass the memory limit.
   redis.call('HDEL', losses, 'read_at_most')

@@ -27,6 +27,7 @@ mod search;
 mod sql;
 mod steps;
 mod suite;
+mod turns;
 
 use anyhow::{Result, bail};
 

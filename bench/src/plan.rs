@@ -2,6 +2,7 @@
 
 pub struct Comparison {
     pub title: &'static str,
+    /// The least number of each contender's runs. If it is above 1, there are more while a ratio is unsure.
     pub rounds: usize,
     /// What each run reports. The first gets a spread, and a ratio to the first contender's.
     pub figures: &'static [&'static str],
@@ -124,6 +125,29 @@ pub const PLAN: &[Comparison] = &[
             ("abandoned entries", "ours 100000 rt=multi state=abandoned handler=impatient"),
             ("their commands alone", "commands 100000 work=abandoned state=abandoned"),
             ("the commands of one Output for each entry", "commands 200000 work=output"),
+        ],
+    },
+    Comparison {
+        title: "Ten times the usual size: consuming",
+        rounds: 1,
+        figures: &["msg_s", "rss_mb"],
+        contenders: &[
+            ("2,000,000 new entries", "ours 2000000 rt=multi"),
+            ("order_by", "ours 2000000 rt=multi handler=ordered"),
+            ("dedupe", "ours 2000000 rt=multi handler=dedupe"),
+            ("1,000,000 due retries", "ours 1000000 rt=multi state=due"),
+            ("1,000,000 abandoned", "ours 1000000 rt=multi state=abandoned handler=impatient"),
+            ("10,000 keys that have room", "ours 2000000 rt=multi handler=keys"),
+            ("Output", "outputs 2000000 rt=multi by=output"),
+        ],
+    },
+    Comparison {
+        title: "Ten times the usual size: producing",
+        rounds: 1,
+        figures: &["msg_s"],
+        contenders: &[
+            ("Publisher", "publish 2000000 rt=multi"),
+            ("Publisher::dedupe", "publish 2000000 rt=multi dedupe=1"),
         ],
     },
     Comparison {

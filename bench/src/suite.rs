@@ -10,6 +10,7 @@ use stream_runtime::TestServer;
 use crate::chart;
 use crate::plan::{Comparison, PLAN};
 use crate::proxy::Proxy;
+use crate::turns::{self, Runs};
 
 pub fn run(word: &str) -> Result<()> {
     let starting = TestServer::start_with(["--slowlog-log-slower-than", "500", "--slowlog-max-len", "10000"]);
@@ -24,22 +25,14 @@ pub fn run(word: &str) -> Result<()> {
     let chosen: Vec<_> = PLAN.iter().filter(|it| it.title.to_lowercase().contains(&word.to_lowercase())).collect();
     ensure!(!chosen.is_empty(), "no comparison has {word:?} in its title");
     for comparison in chosen {
-        let mut runs = vec![Vec::new(); comparison.contenders.len()];
-        for round in 0..comparison.rounds {
-            let mut turns = Vec::from_iter(comparison.contenders.iter().zip(&mut runs));
-            // So that a machine which speeds up or slows down favours nobody.
-            if round % 2 == 1 {
-                turns.reverse();
-            }
-            for ((_, line), runs) in turns {
-                let line = if line.contains("POSTGRES") {
-                    line.replace("POSTGRES", &database.url())
-                } else {
-                    links.iter().fold(line.to_string(), |line, (name, proxy)| line.replace(name, &proxy.url()))
-                };
-                runs.push(run_one(&line, &server.url())?);
-            }
-        }
+        let runs = turns::take(comparison, |line| {
+            let line = if line.contains("POSTGRES") {
+                line.replace("POSTGRES", &database.url())
+            } else {
+                links.iter().fold(line.to_owned(), |line, (name, proxy)| line.replace(name, &proxy.url()))
+            };
+            run_one(&line, &server.url())
+        })?;
         let medians = print(comparison, &runs)?;
         if let Some(path) = std::env::var_os("BENCH_CHART").filter(|_| comparison.title == PLAN[0].title) {
             std::fs::write(path, chart::bars(&medians))?;
@@ -57,40 +50,32 @@ fn run_one(line: &str, url: &str) -> Result<Value> {
 }
 
 /// Gives each contender's median of the first figure.
-fn print(comparison: &Comparison, runs: &[Vec<Value>]) -> Result<Vec<(&'static str, f64)>> {
-    let Comparison { title, rounds, figures, contenders } = comparison;
+fn print(comparison: &Comparison, runs: &[Runs]) -> Result<Vec<(&'static str, f64)>> {
+    let Comparison { title, figures, contenders, .. } = comparison;
     let headings: Vec<_> = figures.iter().map(|figure| heading(figure)).collect();
-    println!("\n### {title}\n\n| Median of {rounds} | Ratio | {} |", headings.join(" | "));
-    println!("|---|{}", "--:|".repeat(figures.len() + 1));
+    println!("\n### {title}\n\n| Medians | Runs | Ratio | {} |", headings.join(" | "));
+    println!("|---|{}", "--:|".repeat(figures.len() + 2));
     let mut medians = Vec::new();
-    let base = &runs[0];
     for ((name, _), runs) in contenders.iter().zip(runs) {
+        let count = runs.reports.len();
+        let ratio = runs.ratio().map(|ratio| format!("{ratio:.3}")).unwrap_or_default();
+        let margin = runs.margin().map(|margin| format!(" ± {:.0} %", margin * 100.0)).unwrap_or_default();
         let mut cells = Vec::new();
         for figure in *figures {
-            let values: Option<Vec<f64>> = runs.iter().map(|run| run[figure].as_f64()).collect();
+            let values: Option<Vec<f64>> = runs.reports.iter().map(|report| report[figure].as_f64()).collect();
             let mut values = values.with_context(|| format!("{name} reports no {figure}"))?;
             values.sort_by(f64::total_cmp);
-            let (least, median, most) = (values[0], values[rounds / 2], values[rounds - 1]);
+            let (least, median, most) = (values[0], values[count / 2], values[count - 1]);
             if cells.is_empty() {
                 medians.push((*name, median));
-                let ratio = paired_ratio(runs, base, figure);
-                cells.push(if ratio.is_finite() { format!("{ratio:.2}") } else { String::new() });
                 cells.push(format!("{} ({} to {})", short(median), short(least), short(most)));
             } else {
                 cells.push(short(median));
             }
         }
-        println!("| {name} | {} |", cells.join(" | "));
+        println!("| {name} | {count} | {ratio}{margin} | {} |", cells.join(" | "));
     }
     Ok(medians)
-}
-
-/// The median of each round's own ratio. The machine's speed changes less within a round than between two.
-fn paired_ratio(runs: &[Value], base: &[Value], figure: &str) -> f64 {
-    let value = |run: &Value| run[figure].as_f64().unwrap_or(f64::NAN);
-    let mut ratios = Vec::from_iter(runs.iter().zip(base).map(|(run, base)| value(run) / value(base)));
-    ratios.sort_by(f64::total_cmp);
-    ratios[ratios.len() / 2]
 }
 
 fn heading(figure: &str) -> &str {
